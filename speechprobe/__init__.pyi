@@ -1,0 +1,12 @@
+from .corpus.reading import read_corpus as read_corpus
+from .corpus.records import Corpus as Corpus
+from .errors import InputError as InputError
+from .errors import SpeechprobeError as SpeechprobeError
+from .extract.encoder import Encoder as Encoder
+from .extract.families.custom import TorchEncoder as TorchEncoder
+from .features.settings import Thresholds as Thresholds
+from .workflows.alignments import align as align
+from .workflows.embedding import embed as embed
+from .workflows.embedding import load_encoder as load_encoder
+from .workflows.outcomes import Embeddings as Embeddings
+from .workflows.target_values import compute_features as compute_features

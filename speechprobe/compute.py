@@ -1,0 +1,89 @@
+"""Devices, threads and oneDNN's products, shared by the encoders and the probes.
+
+PyTorch sends float32 products to MKL, which runs at under half of oneDNN's speed on AMD processors. oneDNN is reached
+through private operators, so this file is the only one that names them, and each use has a plain fallback.
+"""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from speechprobe.errors import InputError, first_line
+
+
+def choose_device(name: str | None = None) -> str:
+    """``name`` if it works here; by default CUDA, then MPS, then the CPU."""
+    if name in (None, "auto"):
+        return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        torch.zeros(1, device=name).cpu()
+    except Exception as error:  # the type differs by backend and build
+        raise InputError(f"Device {name!r} is not available here ({first_line(error)}). Try --device cpu.") from error
+    return str(name)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Set the calling thread's share of the cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def full_float32() -> None:
+    """Turn off TF32, which cuDNN uses by default and which keeps only ten bits of each factor."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+
+
+@functools.cache
+def has_onednn() -> bool:
+    """Whether this build has the private operators, and they give the plain result."""
+    rows, weight = torch.arange(24.0).view(6, 4) / 24, torch.arange(8.0).view(2, 4) / 8
+    try:
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, 6)
+        linear_result = torch.ops.mkldnn._linear_pointwise(rows, packed, None, "gelu", [], "none")
+        convolved = PackedConvolution(weight[:, :, None], None, 1, 0, 1, 1)(rows.T[None], gelu=True)
+    except (AttributeError, NotImplementedError, RuntimeError):
+        return False
+    expected = functional.gelu(rows @ weight.T)
+    return all(torch.allclose(result, expected, atol=1e-5) for result in (linear_result, convolved[0].T))
+
+
+def pack(weight: Tensor) -> Tensor:
+    """A fixed weight in the layout that `linear` reads fastest."""
+    if weight.is_cpu and has_onednn():
+        return torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 256)
+    return weight.detach()
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
+    """``rows @ weight.T + bias``, then "gelu", "relu" or "none". Records no gradient."""
+    if rows.is_cpu and has_onednn():
+        algorithm = "none" if activation == "gelu" else ""  # "none" is the exact GELU
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, activation, [], algorithm)
+    result = functional.linear(rows, weight, bias)
+    return result if activation == "none" else getattr(functional, activation)(result)
+
+
+class PackedConvolution:
+    """A 1-D convolution on oneDNN. It takes and gives (batch, channels, time), with channels adjacent in memory."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, stride: int, padding: int, dilation: int, groups: int):
+        self.geometry = ([0, padding], [1, stride], [1, dilation], groups)
+        typical_input = [1, weight.shape[1] * groups, 1, 4096]
+        flat_image_weight = weight.detach()[:, :, None].contiguous()
+        self.weight = torch.ops.mkldnn._reorder_convolution_weight(flat_image_weight, *self.geometry, typical_input)
+        self.bias = bias
+
+    def __call__(self, signal: Tensor, gelu: bool = False) -> Tensor:
+        image = signal.transpose(1, 2).contiguous()[:, None].permute(0, 3, 1, 2)
+        after = ("gelu", [], "none") if gelu else ("none", [], "")
+        return torch.ops.mkldnn._convolution_pointwise(image, self.weight, self.bias, *self.geometry, *after)[:, :, 0]

@@ -1,0 +1,1 @@
+"""Utterances, the readers of each layout, the audio loader and alignments."""

@@ -1,0 +1,66 @@
+"""Text cells read as numbers or classes."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from speechprobe.corpus.records import Corpus
+from speechprobe.errors import InputError
+
+_MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "#div/0!", "#value!"}
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_DECORATED_NUMBER = re.compile(r"[($€£'\s]*[+-]?\d[\d.,'\s]*[%)$€£\s-]*")
+_ALWAYS_CLASSES = ("speaker", "system", "language", "split", "text", "sentence")
+
+
+def read_numbers(cells: Sequence[str | None], column: str, places: Sequence[str]) -> np.ndarray:
+    """Floats, with NaN for missing cells. ``places`` names each cell for the error message."""
+    texts = [_cleaned(cell) for cell in cells]
+    with_comma = [text for text in texts if _DECIMAL_COMMA.fullmatch(text)]
+    unclear = all(map(_MAYBE_THOUSANDS.fullmatch, with_comma)) or any("." in text for text in texts)
+    numbers = np.full(len(texts), np.nan)
+    for row, text in enumerate(texts):
+        if _DECIMAL_COMMA.fullmatch(text):
+            if unclear and _MAYBE_THOUSANDS.fullmatch(text):
+                raise InputError(
+                    f"{places[row]}: the comma in {column} = {text!r} may mark decimals or thousands. "
+                    "Write numbers with a decimal point and no thousands separator."
+                )
+            text = text.replace(",", ".")
+        if text and not _NUMBER.fullmatch(text):
+            raise InputError(f"{places[row]}: {column} = {cells[row]!r} is not a plain number. Correct or empty it.")
+        numbers[row] = float(text or "nan")
+    return numbers
+
+
+def read_label(corpus: Corpus, name: str) -> pd.Series:
+    """A column as floats or as categories. ``name:class`` and ``name:number`` overrule the choice."""
+    column, kind = label_kind(name)
+    cells = corpus.column(column)
+    column = corpus.find_column(column) or column
+    if kind == "number" or (kind is None and column not in _ALWAYS_CLASSES and _looks_numeric(cells)):
+        places = [f"{corpus.name}, utterance {utterance}" for utterance in corpus.ids]
+        return pd.Series(read_numbers(cells, column, places), corpus.ids, name=column)
+    return pd.Series(pd.Categorical([cell or None for cell in cells]), corpus.ids, name=column)
+
+
+def label_kind(name: str) -> tuple[str, str | None]:
+    column, colon, kind = name.rpartition(":")
+    return (column, kind) if colon and kind in ("class", "number") else (name, None)
+
+
+def _cleaned(cell: str | None) -> str:
+    text = (cell or "").strip().replace("\N{MINUS SIGN}", "-")
+    return "" if text.casefold() in _MISSING else text
+
+
+def _looks_numeric(cells: Sequence[str | None]) -> bool:
+    """Mostly numbers: the rest are then slips to report, not classes. Codes such as 0001 are classes."""
+    texts = [text for text in map(_cleaned, cells) if text]
+    if any(re.fullmatch(r"0\d+", text) for text in texts):
+        return False
+    return sum(bool(_NUMBER.fullmatch(t) or _DECORATED_NUMBER.fullmatch(t)) for t in texts) > len(texts) / 2

@@ -1,0 +1,129 @@
+"""`read_corpus`: whatever the user has, as a `Corpus`."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from speechprobe.corpus.audio import AUDIO_SUFFIXES
+from speechprobe.corpus.folder import Folder
+from speechprobe.corpus.layouts import LAYOUTS, manifests, plain
+from speechprobe.corpus.manifest import frame_rows, from_rows
+from speechprobe.corpus.records import Corpus, Utterance
+from speechprobe.corpus.tables import Row
+from speechprobe.errors import InputError
+
+CorpusLike = Corpus | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Sequence[Any]
+
+
+def read_corpus(
+    source: CorpusLike,
+    *,
+    sample_rate: int | None = None,
+    language: str | None = None,
+    speakers: Sequence[str] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    allow_commands: bool = False,
+) -> Corpus:
+    """Read a folder, a manifest, an audio file, a DataFrame, a list of files or arrays, or a dict of them by id.
+
+    Arrays need ``sample_rate``. ``language`` serves utterances that declare none. ``speakers`` keeps only those, and
+    ``limit`` takes a speaker-balanced sample drawn with ``seed``. Shell commands in Kaldi and Lhotse files run only
+    with ``allow_commands``.
+    """
+    if isinstance(source, Corpus):
+        corpus = source
+    elif isinstance(source, str | os.PathLike):
+        corpus = _read_path(Path(source).expanduser(), allow_commands)
+    else:
+        corpus = Corpus("corpus", _read_memory(source, sample_rate))
+    if language:
+        corpus = corpus.having(replace(u, language=u.language or language) for u in corpus)
+    if speakers:
+        corpus = corpus.of_speakers(speakers)
+    return corpus if limit is None else corpus.sample(limit, seed)
+
+
+def with_alignments(corpus: Corpus, folder: str | os.PathLike[str]) -> Corpus:
+    """Point each utterance at its TextGrid under ``folder``, and at no other alignment."""
+    if not Path(folder).is_dir():
+        raise InputError(f"The alignments folder {folder} does not exist.")
+    found = _find_textgrids(corpus, Path(folder))
+    if not any(found):
+        raise InputError(f"{folder} holds no TextGrid named after an utterance, such as {corpus.ids[0]}.TextGrid.")
+    return corpus.having(replace(u, alignment=grid) for u, grid in zip(corpus, found, strict=True))
+
+
+def _find_textgrids(corpus: Corpus, root: Path) -> list[Path | None]:
+    """By id, or else by the audio file's stem. Where names recur, the path must also hold the speaker or folder."""
+    by_stem = defaultdict(list)
+    for grid in Folder(root).named(r".*\.TextGrid"):
+        by_stem[grid.stem].append(grid)
+    files = {u.audio.source for u in corpus if isinstance(u.audio.source, Path)}
+    audio_stems = Counter(file.stem for file in files)
+
+    def find(utterance: Utterance) -> Path | None:
+        exact, source = root / f"{utterance.id}.TextGrid", utterance.audio.source
+        if exact in by_stem[exact.stem]:
+            return exact
+        if len(by_stem[utterance.id]) == 1 or not isinstance(source, Path):
+            return next(iter(by_stem[utterance.id]), None)
+        grids = by_stem[source.stem]
+        if len(grids) > 1 or audio_stems[source.stem] > 1:
+            grids = [grid for grid in grids if {utterance.speaker, source.parent.name} & {*grid.parts}]
+        return grids[0] if len(grids) == 1 else None
+
+    return [find(utterance) for utterance in corpus]
+
+
+def _read_path(path: Path, allow_commands: bool) -> Corpus:
+    if not path.exists():
+        raise InputError(f"The corpus {path} does not exist.")
+    path = Path(os.path.abspath(path))  # workers may have another working folder
+    if path.is_file():
+        is_audio = path.suffix.lower() in AUDIO_SUFFIXES
+        utterances = plain.read_files([path]) if is_audio else manifests.read_file(path, allow_commands)
+        layout = "audio file" if is_audio else "manifest"
+        corpus = Corpus(f"{path.parent.name}/{path.name}", utterances, layout, path.parent)
+    else:
+        folder = Folder(path, allow_commands)
+        readings = ((layout, read(folder)) for layout, read in LAYOUTS.items())
+        layout, utterances = next((reading for reading in readings if reading[1]), ("", []))
+        if not utterances:
+            raise InputError(f"{path} holds no audio files and no manifest.")
+        corpus = Corpus(path.name, utterances, layout, path)
+    return _with_nearby_textgrids(corpus)
+
+
+def _with_nearby_textgrids(corpus: Corpus) -> Corpus:
+    """Take TextGrids from the corpus's own ``TextGrid/`` folder or from beside the audio."""
+    if corpus.layout == "audio folder" or any(utterance.alignment for utterance in corpus):
+        return corpus
+    if (corpus.folder / "TextGrid").is_dir():
+        found = _find_textgrids(corpus, corpus.folder / "TextGrid")
+    else:
+        sources = (utterance.audio.source for utterance in corpus)
+        beside = (s.parent / f"{s.stem}.TextGrid" if isinstance(s, Path) else None for s in sources)
+        found = [grid if grid and os.path.isfile(grid) else None for grid in beside]
+    return corpus.having(replace(u, alignment=grid) if grid else u for u, grid in zip(corpus, found, strict=True))
+
+
+def _read_memory(source: Any, sample_rate: int | None) -> list[Utterance]:
+    if isinstance(source, pd.DataFrame):
+        rows = frame_rows(source)
+    elif isinstance(source, Mapping):
+        rows = [Row(f"item {name!r}", {"id": name, "audio": sound}) for name, sound in source.items()]
+    elif isinstance(source, Sequence):
+        if all(isinstance(item, str | os.PathLike) for item in source):
+            return plain.read_files([Path(item).absolute() for item in source])
+        rows = [Row(f"item {number}", {"audio": sound}) for number, sound in enumerate(source)]
+    else:
+        raise InputError(f"A corpus is a path, a DataFrame, a list or a dict, not a {type(source).__name__}.")
+    if sample_rate:
+        rows = [Row(place, {"sample_rate": sample_rate} | cells) for place, cells in rows]
+    return from_rows(rows, [Path.cwd()])

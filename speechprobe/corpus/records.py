@@ -1,0 +1,106 @@
+"""`Utterance` and `Corpus`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from speechprobe.corpus.audio import Audio
+from speechprobe.errors import InputError, listed, unknown
+
+Split = Literal["train", "validation", "test"]
+MOST_UTTERANCES = 5_000_000
+_OWN_COLUMNS = ("speaker", "text", "language", "split")
+
+
+@dataclass(frozen=True, slots=True)
+class Utterance:
+    """``labels`` holds every other column, as the text that was read. ``alignment`` is a TextGrid or TIMIT file."""
+
+    id: str
+    audio: Audio
+    speaker: str | None = None
+    text: str | None = None
+    split: Split | None = None
+    language: str | None = None
+    alignment: Path | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Utterances with distinct ids. ``folder`` is what relative paths in labels start from."""
+
+    name: str
+    utterances: Sequence[Utterance]
+    layout: str = "memory"
+    folder: Path = Path()
+
+    def __post_init__(self) -> None:
+        if not self.utterances:
+            raise InputError(f"{self.name} holds no utterances.")
+        if len(self.utterances) > MOST_UTTERANCES:
+            raise InputError(f"{self.name} holds over {MOST_UTTERANCES:,} utterances, the limit. Divide it.")
+        repeated = [name for name, count in Counter(self.ids).items() if count > 1]
+        if repeated:
+            raise InputError(f"{self.name} has {len(repeated)} duplicate id(s): {listed(repeated, 20)}.")
+
+    def __len__(self) -> int:
+        return len(self.utterances)
+
+    def __iter__(self) -> Iterator[Utterance]:
+        return iter(self.utterances)
+
+    def __repr__(self) -> str:
+        return f"<Corpus {self.name!r} ({self.layout}): {len(self)} utterances; columns {listed(self.columns, 20)}>"
+
+    @property
+    def ids(self) -> list[str]:
+        return [utterance.id for utterance in self]
+
+    @property
+    def columns(self) -> list[str]:
+        own = [name for name in _OWN_COLUMNS if any(getattr(utterance, name) for utterance in self)]
+        return own + list(dict.fromkeys(name for utterance in self for name in utterance.labels))
+
+    def find_column(self, name: str) -> str | None:
+        """The column's own spelling of ``name``, which may differ in letter case."""
+        return next((column for column in self.columns if column.casefold() == name.strip().casefold()), None)
+
+    def column(self, name: str) -> list[str | None]:
+        found = self.find_column(name)
+        if found is None:
+            raise unknown("column", name, self.columns, f"{self.name} has: {listed(self.columns, 30) or 'none'}.")
+        return [getattr(u, found) if found in _OWN_COLUMNS else u.labels.get(found) for u in self]
+
+    def having(self, utterances: Iterable[Utterance]) -> "Corpus":
+        return replace(self, utterances=list(utterances))
+
+    def of_speakers(self, speakers: Sequence[str]) -> "Corpus":
+        known = dict.fromkeys(filter(None, self.column("speaker")))
+        for speaker in speakers:
+            if speaker not in known:
+                raise unknown("speaker", speaker, known)
+        return self.having(utterance for utterance in self if utterance.speaker in speakers)
+
+    def sample(self, count: int, seed: int = 0) -> "Corpus":
+        """``count`` utterances, spread evenly over speakers. Each split keeps its share."""
+        if count < 1:
+            raise InputError(f"A sample needs at least one utterance, not {count}.")
+        random = np.random.default_rng(seed)
+        shuffled = sorted(self, key=lambda utterance: utterance.id)
+        splits: dict[Split | None, list[tuple[int, str]]] = defaultdict(list)
+        turns: Counter[tuple[Split | None, str | None]] = Counter()
+        for utterance in (shuffled[i] for i in random.permutation(len(self))):
+            turns[utterance.split, utterance.speaker] += 1
+            splits[utterance.split].append((turns[utterance.split, utterance.speaker], utterance.id))
+        position = {
+            name: rank / len(members)
+            for members in splits.values()
+            for rank, (_, name) in enumerate(sorted(members, key=lambda member: member[0]))
+        }
+        chosen = set(sorted(position, key=position.__getitem__)[:count])
+        return self.having(utterance for utterance in self if utterance.id in chosen)

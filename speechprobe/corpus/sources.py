@@ -1,0 +1,88 @@
+"""Where audio bytes come from when they are not simply a file."""
+
+import functools
+import io
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from speechprobe.errors import InputError, Unusable
+
+MOST_CHANNELS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Audio in memory: (samples,), (samples, channels) or (channels, samples). Integers are full-scale PCM."""
+
+    array: np.ndarray
+    rate: int
+
+    def __post_init__(self) -> None:
+        if self.array.ndim not in (1, 2) or (self.array.ndim == 2 and min(self.array.shape) > MOST_CHANNELS):
+            raise InputError(f"An array of shape {self.array.shape} is not one recording.")
+        if self.array.dtype.kind != "f" and self.array.dtype not in (np.int16, np.int32):
+            raise InputError(f"Audio arrays hold floats, int16 or int32, not {self.array.dtype}.")
+
+    def read_bytes(self) -> bytes:
+        samples = self.array.T if self.array.ndim == 2 and self.array.shape[0] < self.array.shape[1] else self.array
+        scale = np.iinfo(samples.dtype).max + 1 if samples.dtype.kind == "i" else 1
+        file = io.BytesIO()
+        # AU, since a float WAV is stamped with the time and would never have the same digest twice.
+        soundfile.write(file, (samples / scale).astype(np.float32), self.rate, "FLOAT", format="AU")
+        return file.getvalue()
+
+
+@dataclass(frozen=True)
+class ParquetCell:
+    """Encoded audio in a Hugging Face Parquet file."""
+
+    path: Path
+    column: str
+    row_group: int
+    row: int
+
+    def read_bytes(self) -> bytes:
+        cell = _row_group(self.path, self.path.stat().st_mtime_ns, self.column, self.row_group)[self.row]
+        if cell and cell.get("bytes") is not None:
+            return cell["bytes"]
+        if cell and cell.get("path"):
+            return (self.path.parent / cell["path"]).read_bytes()
+        raise Unusable("the row holds no audio")
+
+
+@functools.lru_cache(maxsize=4)
+def _row_group(path: Path, modified: int, column: str, row_group: int) -> list[dict | None]:
+    import pyarrow.parquet
+
+    return pyarrow.parquet.ParquetFile(path).read_row_group(row_group, [column])[column].to_pylist()
+
+
+@dataclass(frozen=True)
+class Command:
+    """A shell command that prints an audio file. Readers make one only when the user has allowed commands."""
+
+    line: str
+    folder: Path
+
+    @classmethod
+    def if_allowed(cls, line: str, folder: Path, allowed: bool, found_in: Path) -> "Command":
+        if not allowed:
+            raise InputError(
+                f"{found_in} holds shell commands, such as {line[:80]!r}. "
+                "If you trust the file, pass --allow-commands to run them."
+            )
+        return cls(line, folder)
+
+    def read_bytes(self) -> bytes:
+        run = subprocess.run(self.line, shell=True, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True)
+        if run.returncode:
+            complaint = run.stderr.decode(errors="replace").strip()[-200:]
+            raise Unusable(f"its command ended with status {run.returncode}: {complaint}")
+        return run.stdout
+
+
+Source = Path | Samples | ParquetCell | Command

@@ -1,0 +1,1 @@
+"""Encoders behind one interface, pooling over time, and the tuned kernels."""

@@ -1,0 +1,139 @@
+"""From a model's name to its files and their digest, without loading it: a cached run needs no more."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points, version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from speechprobe.errors import InputError, listed, unknown
+from speechprobe.extract.catalogue import FAMILIES, PLUGIN_GROUP, SHORT_NAMES
+from speechprobe.storage.digest import digest, file_digest
+from speechprobe.storage.hub import snapshot
+
+if TYPE_CHECKING:
+    from speechprobe.extract.encoder import Encoder
+
+_SETTINGS = ("*.json", "*.txt", "*.model")
+_WEIGHTS = (("model.safetensors", "model-*.safetensors"), ("pytorch_model.bin", "pytorch_model-*.bin"), ("*.pt",))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """``spec`` finds the model again. ``built`` is an encoder that was made in memory and has no files of ours."""
+
+    name: str
+    family: str
+    digest: str
+    spec: str = ""
+    revision: str | None = None
+    path: Path | None = None
+    untrained_seed: int | None = None
+    built: "Encoder | None" = field(default=None, compare=False, repr=False)
+
+    @property
+    def reads_text(self) -> bool:
+        return self.family == "text"
+
+    def identity(self) -> dict[str, Any]:
+        """Everything about the model that its states depend on. Libraries have changed states between releases."""
+        libraries = {name: version(name).partition("+")[0] for name in ("torch", "transformers")}
+        return {"family": self.family, "files": self.digest, "untrained_seed": self.untrained_seed} | libraries
+
+    def provenance(self) -> dict[str, Any]:
+        return {"name": self.name, "source": self.spec, "revision": self.revision, "digest": self.digest}
+
+
+LOG_MEL = Checkpoint("log-mel", "log-mel", digest="")
+
+
+def find_model(model: "str | os.PathLike[str] | Encoder | Checkpoint") -> Checkpoint:
+    """A local checkpoint, a short name, a plug-in, ``s3prl:NAME``, or a hub id. ``@revision`` pins a hub model."""
+    if isinstance(model, Checkpoint):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        return _built(model, getattr(model, "name", type(model).__name__))
+    spec = os.fspath(model)
+    name, _, revision = spec.partition("@")
+    path = Path(spec).expanduser()
+    # A folder of results that happens to be named like a model does not hide it.
+    if path.exists() and not (name in SHORT_NAMES and not (path / "config.json").exists()):
+        path = Path(os.path.abspath(path))
+        return _local(path, path.stem if path.is_file() else path.name, str(path))
+    if spec.startswith("s3prl:"):
+        from speechprobe.extract.families import s3prl_upstream
+
+        return _built(s3prl_upstream.load(spec.removeprefix("s3prl:")), spec.partition("=")[0], spec)
+    known = SHORT_NAMES.get(name) or next((k for k in SHORT_NAMES.values() if k.repository == name), None)
+    if known:
+        return _from_hub(spec, known.repository, revision or None, known.part)
+    plugins = entry_points(group=PLUGIN_GROUP)
+    if name in plugins.names:
+        return _built(plugins[name].load()(), name, name)
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.is_dir():
+        return _from_hub(spec, name, revision or None)
+    if os.sep in spec or path.suffix in (".ckpt", ".pt", ".pth", ".bin", ".safetensors"):
+        raise InputError(f"The model {spec} does not exist.")
+    advice = "Give a name from `speechprobe list models`, a Hugging Face id (owner/name) or a local checkpoint."
+    raise unknown("model", name, [*SHORT_NAMES, *plugins.names], advice)
+
+
+def _from_hub(spec: str, repository: str, revision: str | None, part: str = "") -> Checkpoint:
+    folder = snapshot(repository, [part, f"{part}/*"] if part else _SETTINGS, revision)
+    if not part:
+        _family(folder, spec)  # before gigabytes of weights are fetched
+        for patterns in _WEIGHTS[:2]:
+            if _files(folder, patterns) and not _lacks_shards(folder):
+                break
+            if _files(snapshot(repository, patterns, folder.name), patterns):
+                break
+    return _local(folder / part, spec, repository, folder.name)
+
+
+def _lacks_shards(folder: Path) -> bool:
+    """Whether a download of weights that come in several files stopped halfway."""
+    shards = [file.name for patterns in _WEIGHTS[:2] for file in _files(folder, patterns[1:])]
+    return bool(shards) and len(shards) < int(re.findall(r"\d+", shards[0])[-1])
+
+
+def _local(path: Path, name: str, spec: str, revision: str | None = None) -> Checkpoint:
+    if path.is_file() and path.suffix != ".ckpt" and (path.parent / "config.json").exists():
+        path = path.parent
+    if path.is_file():
+        family, files = "mockingjay", [path]
+    else:
+        family = _family(path, name)
+        weights = next(filter(None, (_files(path, patterns) for patterns in _WEIGHTS)), None)
+        if not weights:
+            raise InputError(f"{name} has no weights: {path} needs model.safetensors or pytorch_model.bin.")
+        files = _files(path, _SETTINGS) + weights
+    contents = [file_digest(file) for file in files]
+    return Checkpoint(name, family, digest(contents), spec, revision, path)
+
+
+def _files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
+
+
+def _family(folder: Path, name: str) -> str:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name} is not a model: {folder} has no readable config.json.") from error
+    if "semantic_dimension" in config and "n_filters" in config:
+        return "speechtokenizer"
+    supported = {kind: family for family, entry in FAMILIES.items() for kind in entry.model_types}
+    if config.get("model_type") not in supported:
+        raise InputError(
+            f"{name} is a {config.get('model_type')!r} model, which is not supported. The supported types are "
+            f"{listed(supported, 40)}; any other PyTorch model works through speechprobe.TorchEncoder."
+        )
+    return supported[config["model_type"]]
+
+
+def _built(encoder: Any, name: str, spec: str = "") -> Checkpoint:
+    from speechprobe.extract.loading import fingerprint
+
+    return Checkpoint(name, "custom" if getattr(encoder, "rate", 1) else "text", fingerprint(encoder), spec, built=encoder)

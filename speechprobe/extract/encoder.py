@@ -1,0 +1,193 @@
+"""`Encoder`: a model, its preprocessing, and the named places where its states are read."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from speechprobe.errors import InputError, SpeechprobeError, Unusable, listed, unknown
+from speechprobe.extract.layers import Layer
+from speechprobe.progress import stop_if_asked
+
+WINDOW_SECONDS = 40  # above LibriSpeech's longest utterance, so that its utterances are heard whole
+_MEASURING_STEP = 30720  # samples; a multiple of every usual hop
+
+Signal = np.ndarray | str
+
+
+class Tap(NamedTuple):
+    """Where a layer is read. ``hop`` and ``first`` are in samples; without them they are measured."""
+
+    name: str
+    module: nn.Module
+    at_input: bool = False
+    channels_first: bool = False
+    hop: float | None = None
+    first: float = 0.0
+
+
+class Window(NamedTuple):
+    """One forward pass: a batch of one, where it starts in seconds, and how many frames are real if not all."""
+
+    inputs: Tensor
+    start: float = 0.0
+    frames: int | None = None
+
+
+@dataclass
+class _Pass:
+    wanted: set[str]
+    receive: Callable[[str, Tensor], None]
+    frames: int | None
+    calls: dict[Any, int] = field(default_factory=lambda: defaultdict(int))
+
+
+class _Finished(Exception):
+    """Ends a forward pass once the wanted layers are read."""
+
+
+# Hooks find their pass here, so that threads can share one model.
+_current_pass: ContextVar[_Pass | None] = ContextVar("current_pass", default=None)
+
+
+class Encoder:
+    """A family overrides `prepare`, `forward` or `windows` where it differs from a model of raw waveforms.
+
+    ``rate`` is None for text. ``model`` is the publisher's own module, which can be fine-tuned unless it was tuned.
+    """
+
+    window_seconds: float = WINDOW_SECONDS
+    shareable = True  # threads may run the model at the same time
+    tunable = True
+
+    def __init__(self, model: nn.Module, taps: Sequence[Tap], rate: int | None, min_samples: int = 1):
+        self.model = model.eval()  # in training mode, layerdrop would skip layers
+        self.taps, self.rate, self.min_samples = list(taps), rate, min_samples
+        self.device = "cpu"
+        places = defaultdict(list)  # a module with shared weights is tapped once for each call
+        for tap in taps:
+            places[tap.module, tap.at_input].append(tap)
+        for (module, at_input), in_order in places.items():
+            if at_input:
+                module.register_forward_pre_hook(partial(_read_input, in_order), with_kwargs=True)
+            else:
+                module.register_forward_hook(partial(_read_output, in_order))
+
+    def prepare(self, samples: np.ndarray) -> Tensor:
+        """The model's input for one window."""
+        return torch.from_numpy(samples)[None]
+
+    def forward(self, inputs: Tensor) -> object:
+        return self.model(inputs)
+
+    def windows(self, signal: Any) -> Iterator[Window]:
+        """Equal parts no longer than ``window_seconds``, so that none is a sliver."""
+        assert self.rate is not None
+        count = math.ceil(len(signal) / (self.window_seconds * self.rate))
+        for start, end in pairwise(np.linspace(0, len(signal), count + 1).round().astype(int)):
+            yield Window(self.prepare(signal[start:end]), start / self.rate)
+
+    def to(self, device: str) -> "Encoder":
+        self.model.to(device)
+        self.device = device
+        return self
+
+    @property
+    def layer_names(self) -> list[str]:
+        return [tap.name for tap in self.taps]
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """Each layer's name, width and frame times, found by running the model."""
+        short = self._shapes(0)
+        if self.rate is None:
+            return [Layer(name, shape[1]) for name, shape in short.items()]
+        longer = self._shapes(_MEASURING_STEP) if any(tap.hop is None for tap in self.taps) else short
+        layers = []
+        for tap in self.taps:
+            frames, width = short[tap.name]
+            more_frames = longer[tap.name][0] - frames
+            hop = tap.hop or (_MEASURING_STEP / more_frames if more_frames else 0)
+            first = tap.first if tap.hop else hop / 2
+            layers.append(Layer(tap.name, width, hop / self.rate or None, first / self.rate))
+        return layers
+
+    def checked_windows(self, signal: Signal) -> Iterator[Window]:
+        if self.rate is not None and len(signal) < self.min_samples:
+            raise Unusable(f"too short: {len(signal)} samples at {self.rate} Hz, and the model needs {self.min_samples}")
+        return self.windows(signal)
+
+    def run(self, window: Window, layers: Iterable[str], receive: Callable[[str, Tensor], None]) -> None:
+        """Hand each wanted layer's (frames, width) states to ``receive`` as it is computed, and go no further."""
+        stop_if_asked()
+        this_pass = _Pass(set(layers), receive, window.frames)
+        token = _current_pass.set(this_pass)
+        try:
+            with suppress(_Finished):
+                self.forward(window.inputs.to(self.device))
+        finally:
+            _current_pass.reset(token)
+        if this_pass.wanted:
+            raise SpeechprobeError(f"The model's forward pass never reached {listed(sorted(this_pass.wanted))}.")
+
+    def frames(self, signal: Signal, layers: Sequence[str] | None = None, *, grad: bool = False) -> dict[str, Tensor]:
+        """Each layer's (frames, width) states for mono float32 samples at ``rate``, or for a text."""
+        parts: dict[str, list[Tensor]] = {name: [] for name in layers or self.layer_names}
+        for name in parts.keys() - self.layer_names:
+            raise unknown("layer", name, self.layer_names)
+        with torch.set_grad_enabled(grad):
+            for window in self.checked_windows(signal):
+                self.run(window, parts, lambda name, states: parts[name].append(states.clone()))
+            return {name: torch.cat(states) for name, states in parts.items()}
+
+    def sample_signal(self, more_samples: int = 0) -> Signal:
+        """A fixed input for finding out what the model does."""
+        if self.rate is None:
+            return "A short sentence."
+        length = max(self.rate, self.min_samples) + more_samples
+        return np.random.default_rng(0).normal(0, 0.1, length).astype(np.float32)
+
+    def _shapes(self, more_samples: int) -> dict[str, torch.Size]:
+        return {name: states.shape for name, states in self.frames(self.sample_signal(more_samples)).items()}
+
+
+def block_taps(blocks: Sequence[nn.Module], hop: float | None = None, first: float = 0.0, prefix: str = "") -> list[Tap]:
+    """``layer0`` is the input of the first block, and ``layerN`` is block N's own output, before any final norm."""
+    outputs = (Tap(f"{prefix}layer{n}", block, hop=hop, first=first) for n, block in enumerate(blocks, 1))
+    return [Tap(f"{prefix}layer0", blocks[0], at_input=True, hop=hop, first=first), *outputs]
+
+
+def _read_input(taps: Sequence[Tap], module: nn.Module, arguments: tuple, keywords: dict[str, Any]) -> None:
+    _read(taps, arguments or tuple(keywords.values()))
+
+
+def _read_output(taps: Sequence[Tap], module: nn.Module, arguments: tuple, output: Any) -> None:
+    _read(taps, output)
+
+
+def _read(taps: Sequence[Tap], value: Any) -> None:
+    this_pass = _current_pass.get()
+    if this_pass is None:
+        return
+    call = this_pass.calls[taps[0].name]
+    this_pass.calls[taps[0].name] += 1
+    if call >= len(taps) or taps[call].name not in this_pass.wanted:
+        return
+    tap = taps[call]
+    states = value if isinstance(value, Tensor) else next(iter(value.values() if isinstance(value, dict) else value))
+    if states.ndim not in (2, 3) or len(states) != 1:
+        raise InputError(f"Layer {tap.name} has shape {tuple(states.shape)}, not (1, frames, width) or (1, width).")
+    states = states if states.ndim == 2 else states[0].T if tap.channels_first else states[0]
+    this_pass.receive(tap.name, states[: this_pass.frames])
+    this_pass.wanted.remove(tap.name)
+    if not this_pass.wanted:
+        raise _Finished

@@ -1,0 +1,70 @@
+"""From a checkpoint to an encoder that is ready to run."""
+
+import importlib
+import threading
+from dataclasses import replace
+
+import torch
+
+from speechprobe.compute import full_float32, has_onednn, threads
+from speechprobe.errors import InputError, SpeechprobeError, first_line
+from speechprobe.extract.catalogue import FAMILIES
+from speechprobe.extract.checkpoint import Checkpoint, find_model
+from speechprobe.extract.encoder import Encoder
+from speechprobe.storage.digest import digest
+
+_lock = threading.Lock()
+_resident: dict[tuple, Encoder] = {}
+
+
+def load(checkpoint: Checkpoint, device: str = "cpu", tuned: bool = True) -> Encoder:
+    """Without ``tuned``, the model is the publisher's plain one, which can be fine-tuned."""
+    encoder = checkpoint.built or _build(checkpoint)
+    if device.startswith("cuda"):
+        full_float32()
+    encoder.to(device)
+    if tuned and encoder.tunable and device == "cpu" and checkpoint.built is None and has_onednn():
+        from speechprobe.extract.kernels import tune
+
+        tune(encoder.model)
+    return encoder
+
+
+def resident(checkpoint: Checkpoint, device: str, precision: str = "exact") -> Encoder:
+    """The process's one loaded model, which its threads share."""
+    with _lock:
+        if (checkpoint, device) not in _resident:
+            _resident.clear()
+            _resident[checkpoint, device] = load(checkpoint, device)
+        return _resident[checkpoint, device]
+
+
+def release() -> None:
+    with _lock:
+        _resident.clear()
+
+
+def fingerprint(encoder: Encoder) -> str:
+    """A digest of an encoder's weights and of what it does to a fixed input, which also covers its code."""
+    if not isinstance(encoder, Encoder):
+        raise InputError(f"A {type(encoder).__name__} is not a model. Wrap a module in speechprobe.TorchEncoder.")
+    with threads(1):
+        states = encoder.frames(encoder.sample_signal())
+    tensors = [*encoder.model.state_dict().values(), *states.values()]
+    settings = [list(states), encoder.rate, encoder.window_seconds, encoder.min_samples]
+    return digest(settings, *(digest(t.detach().cpu().float().numpy()) for t in tensors if isinstance(t, torch.Tensor)))
+
+
+def _build(checkpoint: Checkpoint) -> Encoder:
+    if checkpoint.revision and checkpoint.path and not checkpoint.path.exists():  # on another machine of a cluster
+        checkpoint = replace(checkpoint, path=find_model(f"{checkpoint.spec}@{checkpoint.revision}").path)
+    module, function = FAMILIES[checkpoint.family].loader.split(":")
+    loader = getattr(importlib.import_module(f"speechprobe.extract.families.{module}"), function)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(checkpoint.untrained_seed or 0)
+            return loader(checkpoint.path, checkpoint.untrained_seed is None)
+    except (SpeechprobeError, MemoryError):
+        raise
+    except Exception as error:  # damaged files fail in many ways inside transformers and safetensors
+        raise InputError(f"Could not load {checkpoint.name} from {checkpoint.path}: {first_line(error)}") from error

@@ -1,0 +1,107 @@
+"""Pooling over time inside the forward pass, so that only one layer's frames exist at once."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speechprobe.errors import Unusable
+from speechprobe.extract.encoder import Encoder, Signal
+from speechprobe.extract.layers import Layer
+
+Span = Sequence[float]  # start and end in seconds
+
+
+class _Moments(NamedTuple):
+    """Of the frames that one window gives one span."""
+
+    span: int
+    frames: int
+    mean: Tensor
+    variance: Tensor | None
+
+
+def frames_of(span: Span, layer: Layer, window: Span, frames: int) -> range:
+    """The frames of a window whose centres lie in ``[start, end)``.
+
+    A span too short to hold a centre takes the frame nearest its middle, from the window that holds its middle.
+    """
+    assert layer.hop is not None
+    start, end = ((time - window[0] - layer.first) / layer.hop for time in span)
+    first, after = (min(max(math.ceil(round(position, 6)), 0), frames) for position in (start, end))
+    if first == after and window[0] <= (span[0] + span[1]) / 2 < window[1]:
+        first = min(max(round((start + end) / 2), 0), frames - 1)
+        after = first + 1
+    return range(first, after)
+
+
+def pool(
+    encoder: Encoder,
+    signal: Signal,
+    layers: Sequence[Layer],
+    spans: Sequence[Span] | None = None,
+    deviation: bool = False,
+) -> dict[str, np.ndarray]:
+    """For each layer, a row of means for each span, or one row for the whole utterance.
+
+    With ``deviation``, population standard deviations follow the means in each row.
+    """
+    by_name = {layer.name: layer for layer in layers}
+    moments: dict[str, list[_Moments]] = defaultdict(list)
+
+    def receive(window: Span, name: str, states: Tensor) -> None:
+        count = len(states)
+        ranges = [range(count)] if spans is None else [frames_of(s, by_name[name], window, count) for s in spans]
+        for span, frames in enumerate(ranges):
+            if frames:
+                part = states[frames.start : frames.stop].float()
+                mean = part.mean(0)
+                variance = (part - mean).square_().mean(0) if deviation else None
+                moments[name].append(_Moments(span, len(frames), mean, variance))
+
+    with torch.inference_mode():
+        windows = encoder.checked_windows(signal)
+        window = next(windows, None)
+        while window is not None:
+            following = next(windows, None)
+            encoder.run(window, by_name, partial(receive, (window.start, following.start if following else math.inf)))
+            window = following
+        return {name: _combined(name, moments[name], 1 if spans is None else len(spans)) for name in by_name}
+
+
+def check_finite(layer: str, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise NonFinite(f"the model gave NaN or infinite values in {layer}")
+    return values
+
+
+class NonFinite(Unusable):
+    """May not recur on another device, so unlike other failures it is not cached."""
+
+    lasting = False
+
+
+def _combined(layer: str, moments: Sequence[_Moments], spans: int) -> np.ndarray:
+    """Join the windows' moments, weighted by their frames."""
+    if not moments:
+        raise Unusable(f"too short: {layer} has no frames")
+    rows = np.array([m.span for m in moments])
+    frames = np.array([m.frames for m in moments])
+    weights = (frames / np.bincount(rows, frames, spans)[rows])[:, None]
+
+    def averaged(values: np.ndarray) -> np.ndarray:
+        total = np.zeros((spans, values.shape[1]))
+        np.add.at(total, rows, weights * values)
+        return total
+
+    means = torch.stack([m.mean for m in moments]).cpu().numpy()
+    columns = [averaged(check_finite(layer, means))]
+    if variances := [m.variance for m in moments if m.variance is not None]:
+        within = torch.stack(variances).cpu().numpy()
+        columns.append(np.sqrt(averaged(within + (means - columns[0][rows]) ** 2)))
+    return check_finite(layer, np.concatenate(columns, 1, dtype=np.float32))

@@ -1,0 +1,1 @@
+"""The probing targets: acoustic, fluency, pronunciation and text."""

@@ -1,0 +1,1 @@
+"""The content-addressed cache, atomic writes and pinned downloads."""

@@ -1,0 +1,19 @@
+"""Files from the Hugging Face hub, through its own client and cache."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from speechprobe.errors import InputError, first_line
+
+
+def snapshot(repository: str, patterns: Sequence[str], revision: str | None = None) -> Path:
+    """The folder that holds the repository's matching files. Offline, an earlier download serves."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
+    except Exception as error:  # HTTP, file-system and validation errors share no base class
+        raise InputError(
+            f"Could not get {repository!r} from the Hugging Face hub ({first_line(error).rstrip('.')}). Check the name "
+            "and the connection, run `hf auth login` for a gated model, or download it elsewhere and pass its folder."
+        ) from error

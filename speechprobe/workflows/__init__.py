@@ -1,0 +1,1 @@
+"""What users call. Each module joins the other packages into one job."""

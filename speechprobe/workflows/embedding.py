@@ -1,0 +1,56 @@
+"""`embed` and `load_encoder`: a model's states for the user's own analyses."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from speechprobe.corpus.reading import CorpusLike, read_corpus
+from speechprobe.extract.checkpoint import find_model
+from speechprobe.workflows.job import Job, PathLike, Resources, as_list, check_destination, shard_of
+from speechprobe.workflows.outcomes import Embeddings
+from speechprobe.workflows.recordings import Recordings
+from speechprobe.workflows.target_plan import TargetPlan
+from speechprobe.workflows.target_values import TargetSettings, TargetSource
+from speechprobe.workflows.vectors import ModelLike, Pooling, check_transcripts, get_vectors, open_models
+
+if TYPE_CHECKING:
+    from speechprobe.extract.encoder import Encoder
+
+
+def embed(
+    corpus: CorpusLike,
+    model: ModelLike,
+    *,
+    layers: str | Sequence[str] | None = None,
+    pooling: str = "mean",
+    precision: str = "exact",
+    alignments: PathLike | None = None,
+    min_confidence: float | None = None,
+    export: PathLike | None = None,
+    shard: str | None = None,
+    **resources: Unpack[Resources],
+) -> Embeddings:
+    """Each layer's vectors, pooled over each utterance, word or phone. ``export`` names an .npz file to write."""
+    check_destination(export, corpus, shard)
+    read, how = read_corpus(corpus), Pooling.named(pooling)
+    with Job(**resources) as job:
+        (opened,) = open_models(job, [model], as_list(layers), how, precision)
+        check_transcripts([opened], read)
+        source = TargetSource(job, read, TargetPlan(), TargetSettings(alignments, None, min_confidence), how.unit)
+        source.corpus = shard_of(source.corpus, shard)
+        recordings = Recordings(source.corpus, {}, {}) if opened.checkpoint.reads_text else source.recordings
+        vectors = get_vectors(job, opened, recordings, how, source.spans)
+        spans = None if source.spans is None else source.spans[source.spans["id"].isin(vectors.ids)].reset_index(drop=True)
+        ids = vectors.ids if spans is None else spans["id"].tolist()
+        result = Embeddings(opened.name, ids, opened.wanted, vectors, job.skipped, spans)
+        if export is not None:
+            result.export(Path(export))
+    return result
+
+
+def load_encoder(model: ModelLike, *, device: str | None = None, tuned: bool = True) -> "Encoder":
+    """An encoder whose ``frames`` gives frame-level states. Without ``tuned``, its ``model`` can be fine-tuned."""
+    from speechprobe.compute import choose_device
+    from speechprobe.extract.loading import load
+
+    return load(find_model(model), choose_device(device), tuned)

@@ -1,0 +1,104 @@
+"""What every workflow carries: the cache, the workers, and the account of what was left out."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypedDict
+
+import pandas as pd
+
+from speechprobe.corpus.records import Corpus
+from speechprobe.errors import InputError, Skip, listed
+from speechprobe.progress import log
+from speechprobe.storage.cache import cache_root
+from speechprobe.storage.output import check_writable
+from speechprobe.workflows.workers import Workers
+
+PathLike = str | os.PathLike[str]
+
+
+class Resources(TypedDict, total=False):
+    """Keywords that every workflow takes. They change where and how fast work runs, not its result."""
+
+    cache: PathLike | None
+    jobs: int | None
+    device: str | None
+    ray: str | None
+
+
+class Job:
+    def __init__(
+        self, cache: PathLike | None = None, jobs: int | None = None, device: str | None = None, ray: str | None = None
+    ):
+        self.cache = cache_root(cache).absolute()
+        try:
+            self.cache.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot use {self.cache} as the cache: {error.strerror}.") from error
+        self.asked_device, self.on_cluster = device, bool(ray)
+        if device and not ray:
+            self.device  # noqa: B018  # refuse a wrong one before any work
+        self.workers = Workers(jobs, ray)
+        self.notes: list[str] = []
+        self._skips: dict[Skip, None] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.workers.close()
+
+    @cached_property
+    def device(self) -> str:
+        """This machine's device. A cluster's workers each choose their own."""
+        from speechprobe.compute import choose_device
+
+        return choose_device(None if self.on_cluster else self.asked_device)
+
+    def note(self, message: str) -> None:
+        """Tell the user now, and again in the report."""
+        if message not in self.notes:
+            self.notes.append(message)
+            log.warning("Note: %s", message)
+
+    def skip(self, utterance: str, stage: str, reason: str) -> None:
+        self._skips[Skip(utterance, stage, reason)] = None
+
+    @property
+    def skipped(self) -> pd.DataFrame:
+        return pd.DataFrame(list(self._skips), columns=list(Skip._fields), dtype=str)
+
+    def nothing_left(self) -> InputError:
+        examples = listed((f"{skip.id} ({skip.reason})" for skip in reversed(self._skips)), 3)
+        return InputError(f"No usable utterance is left. Left out: {examples}.")
+
+
+def as_list(value: str | Iterable[str] | None) -> list[str]:
+    """Names given as a list, or in one string with commas."""
+    parts = [value] if isinstance(value, str) else value or []
+    return [name.strip() for part in parts for name in part.split(",") if name.strip()]
+
+
+def check_destination(file: PathLike | None, corpus: object, shard: str | None = None) -> None:
+    """Refuse, before the work, an output file that cannot or should not be written."""
+    if file is None:
+        return
+    if shard:
+        raise InputError("A shard only fills the cache. Write the file in a last call without --shard.")
+    if os.path.isdir(file):
+        raise InputError(f"{file} is a folder; name a file to write.")
+    if isinstance(corpus, str | os.PathLike) and Path(file).resolve() == Path(corpus).resolve():
+        raise InputError(f"{file} is the corpus itself; name another file to write.")
+    check_writable(Path(file).parent)
+
+
+def shard_of(corpus: Corpus, shard: str | None) -> Corpus:
+    """Part I of N, for ``shard="I/N"``. A shard past the last utterance repeats that one, which is harmless."""
+    if shard is None:
+        return corpus
+    match = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard takes I/N with I from 1 to N, such as 3/8, not {shard!r}.")
+    return corpus.having(corpus.utterances[min(int(match[1]), len(corpus)) - 1 :: int(match[2])])

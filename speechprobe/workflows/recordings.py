@@ -1,0 +1,81 @@
+"""The first step of every workflow: identify each utterance's audio by content, and set aside what is unusable."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from speechprobe.corpus.audio import Audio, source_digest
+from speechprobe.corpus.records import Corpus, Utterance
+from speechprobe.corpus.sources import Source
+from speechprobe.errors import Unusable
+from speechprobe.progress import bar
+from speechprobe.storage.digest import digest
+from speechprobe.storage.shards import Entry
+from speechprobe.workflows.job import Job
+from speechprobe.workflows.stage import Stage, Step
+from speechprobe.workflows.workers import Needs
+
+LOADER_VERSION = 1  # part of every audio key; raise it when decoding or resampling changes
+
+
+@dataclass(frozen=True)
+class Recordings:
+    """A corpus whose audio decodes, with each utterance's content key and `Audio.inspect` facts by id."""
+
+    corpus: Corpus
+    keys: Mapping[str, str]
+    facts: Mapping[str, Mapping[str, float]]
+
+    def seconds(self, utterance: str) -> float:
+        return self.facts[utterance]["seconds"]
+
+    def audio_by_key(self) -> dict[str, Audio]:
+        return {self.keys[utterance.id]: utterance.audio for utterance in self.corpus}
+
+    def own_keys(self) -> dict[str, str]:
+        return {utterance.id: self.keys[utterance.id] for utterance in self.corpus}
+
+    def keeping(self, job: Job, ids: Iterable[str]) -> "Recordings":
+        wanted = set(ids)
+        return replace(self, corpus=_nonempty(job, self.corpus, [u for u in self.corpus if u.id in wanted]))
+
+
+def check_audio(job: Job, corpus: Corpus, stage: str = "audio") -> Recordings:
+    sources = list(dict.fromkeys(utterance.audio.source for utterance in corpus))
+    digests = {}
+    pool = ThreadPoolExecutor(max(job.workers.jobs, 4))
+    try:
+        with bar("Reading files", len(sources), delay=2) as progress:
+            for source, result in zip(sources, pool.map(_digest_or_reason, sources), strict=True):
+                digests[source] = result
+                progress.update()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    keys, items = {}, {}
+    for utterance in corpus:
+        audio = utterance.audio
+        if isinstance(content := digests[audio.source], Unusable):
+            job.skip(utterance.id, stage, str(content))
+        else:
+            keys[utterance.id] = digest([LOADER_VERSION, content, audio.start, audio.end, audio.channel])
+            items[keys[utterance.id]] = audio
+    step = Step("audio", "Checking audio", {"version": 1}, _inspect, Needs(batch=32))
+    facts = Stage(job, step, items).records(keys, stage)
+    return Recordings(_nonempty(job, corpus, [u for u in corpus if u.id in facts]), keys, facts)
+
+
+def _nonempty(job: Job, corpus: Corpus, utterances: list[Utterance]) -> Corpus:
+    if not utterances:
+        raise job.nothing_left()
+    return corpus.having(utterances)
+
+
+def _digest_or_reason(source: Source) -> str | Unusable:
+    try:
+        return source_digest(source)
+    except Unusable as error:
+        return error
+
+
+def _inspect(audio: Audio) -> Entry:
+    return Entry(audio.inspect())
