@@ -10,7 +10,7 @@ log = logging.getLogger("speechprobe")
 stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)
 
 
-def bar(label: str, total: int | None, unit: str = "", **options: Any) -> Any:
+def bar(label: str, total: int | None, unit: str = "it", **options: Any) -> Any:
     """A bar with the time left. Raising the logger's level above WARNING silences it."""
     from tqdm import tqdm
 

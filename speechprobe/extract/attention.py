@@ -25,7 +25,9 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor
     """From (heads, frames, size) each, to (frames, heads, size). ``bias`` is added to the scores."""
     heads, frames, _ = query.shape
     if frames < _FEWEST_FRAMES:
-        return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias, scale=scale)[0].transpose(0, 1)
+        return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias, scale=scale)[
+            0
+        ].transpose(0, 1)
     output = query.new_empty(frames, heads, value.shape[2])
     blocks = -(-frames * key.shape[1] // _SCORES_AT_ONCE)
     step = -(-frames // blocks)

@@ -22,11 +22,15 @@ _WEIGHTS = (("model.safetensors", "model-*.safetensors"), ("pytorch_model.bin", 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """``spec`` finds the model again. ``built`` is an encoder that was made in memory and has no files of ours."""
+    """``spec`` finds the model again. ``built`` is an encoder that was made in memory and has no files of ours.
+
+    ``digest`` covers all that could change its states on this machine; ``weights`` is the part that holds anywhere.
+    """
 
     name: str
     family: str
     digest: str
+    weights: str
     spec: str = ""
     revision: str | None = None
     path: Path | None = None
@@ -42,11 +46,8 @@ class Checkpoint:
         libraries = {name: version(name).partition("+")[0] for name in ("torch", "transformers")}
         return {"family": self.family, "files": self.digest, "untrained_seed": self.untrained_seed} | libraries
 
-    def provenance(self) -> dict[str, Any]:
-        return {"name": self.name, "source": self.spec, "revision": self.revision, "digest": self.digest}
 
-
-LOG_MEL = Checkpoint("log-mel", "log-mel", digest="")
+LOG_MEL = Checkpoint("log-mel", "log-mel", digest="", weights="")
 
 
 def find_model(model: "str | os.PathLike[str] | Encoder | Checkpoint") -> Checkpoint:
@@ -102,15 +103,15 @@ def _local(path: Path, name: str, spec: str, revision: str | None = None) -> Che
     if path.is_file() and path.suffix != ".ckpt" and (path.parent / "config.json").exists():
         path = path.parent
     if path.is_file():
-        family, files = "mockingjay", [path]
+        family, settings, weights = "mockingjay", [], [path]
     else:
         family = _family(path, name)
-        weights = next(filter(None, (_files(path, patterns) for patterns in _WEIGHTS)), None)
+        weights = next(filter(None, (_files(path, patterns) for patterns in _WEIGHTS)), [])
         if not weights:
             raise InputError(f"{name} has no weights: {path} needs model.safetensors or pytorch_model.bin.")
-        files = _files(path, _SETTINGS) + weights
-    contents = [file_digest(file) for file in files]
-    return Checkpoint(name, family, digest(contents), spec, revision, path)
+        settings = _files(path, _SETTINGS)
+    of_weights, of_settings = (digest([file_digest(file) for file in files]) for files in (weights, settings))
+    return Checkpoint(name, family, digest(of_weights, of_settings), of_weights, spec, revision, path)
 
 
 def _files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
@@ -136,4 +137,6 @@ def _family(folder: Path, name: str) -> str:
 def _built(encoder: Any, name: str, spec: str = "") -> Checkpoint:
     from speechprobe.extract.loading import fingerprint
 
-    return Checkpoint(name, "custom" if getattr(encoder, "rate", 1) else "text", fingerprint(encoder), spec, built=encoder)
+    return Checkpoint(
+        name, "custom" if getattr(encoder, "rate", 1) else "text", *fingerprint(encoder), spec, built=encoder
+    )

@@ -123,7 +123,9 @@ class Encoder:
 
     def checked_windows(self, signal: Signal) -> Iterator[Window]:
         if self.rate is not None and len(signal) < self.min_samples:
-            raise Unusable(f"too short: {len(signal)} samples at {self.rate} Hz, and the model needs {self.min_samples}")
+            raise Unusable(
+                f"too short: {len(signal)} samples at {self.rate} Hz, and the model needs {self.min_samples}"
+            )
         return self.windows(signal)
 
     def run(self, window: Window, layers: Iterable[str], receive: Callable[[str, Tensor], None]) -> None:
@@ -160,7 +162,9 @@ class Encoder:
         return {name: states.shape for name, states in self.frames(self.sample_signal(more_samples)).items()}
 
 
-def block_taps(blocks: Sequence[nn.Module], hop: float | None = None, first: float = 0.0, prefix: str = "") -> list[Tap]:
+def block_taps(
+    blocks: Sequence[nn.Module], hop: float | None = None, first: float = 0.0, prefix: str = ""
+) -> list[Tap]:
     """``layer0`` is the input of the first block, and ``layerN`` is block N's own output, before any final norm."""
     outputs = (Tap(f"{prefix}layer{n}", block, hop=hop, first=first) for n, block in enumerate(blocks, 1))
     return [Tap(f"{prefix}layer0", blocks[0], at_input=True, hop=hop, first=first), *outputs]

@@ -44,15 +44,19 @@ def release() -> None:
         _resident.clear()
 
 
-def fingerprint(encoder: Encoder) -> str:
-    """A digest of an encoder's weights and of what it does to a fixed input, which also covers its code."""
+def fingerprint(encoder: Encoder) -> tuple[str, str]:
+    """A digest that includes what the encoder does to a fixed input, and so covers its code; and one of its weights."""
     if not isinstance(encoder, Encoder):
         raise InputError(f"A {type(encoder).__name__} is not a model. Wrap a module in speechprobe.TorchEncoder.")
     with threads(1):
         states = encoder.frames(encoder.sample_signal())
-    tensors = [*encoder.model.state_dict().values(), *states.values()]
-    settings = [list(states), encoder.rate, encoder.window_seconds, encoder.min_samples]
-    return digest(settings, *(digest(t.detach().cpu().float().numpy()) for t in tensors if isinstance(t, torch.Tensor)))
+    of_weights, of_states = (
+        digest([digest(t.detach().cpu().float().numpy()) for t in tensors.values() if isinstance(t, torch.Tensor)])
+        for tensors in (encoder.model.state_dict(), states)
+    )
+    return digest(
+        of_weights, of_states, [list(states), encoder.rate, encoder.window_seconds, encoder.min_samples]
+    ), of_weights
 
 
 def _build(checkpoint: Checkpoint) -> Encoder:

@@ -39,11 +39,15 @@ def load_transformers(folder: Path, pretrained: bool, used: tuple[str, ...] = ("
 
     with quiet_transformers():
         if not pretrained:
-            return AutoModel.from_config(AutoConfig.from_pretrained(folder, trust_remote_code=False), dtype=torch.float32)
+            return AutoModel.from_config(
+                AutoConfig.from_pretrained(folder, trust_remote_code=False), dtype=torch.float32
+            )
         model, report = (loader or AutoModel).from_pretrained(
             folder, dtype=torch.float32, trust_remote_code=False, weights_only=True, output_loading_info=True
         )
-    missing = [name for name in report["missing_keys"] if name.startswith(used) and not any(n in name for n in _NEVER_USED)]
+    missing = [
+        name for name in report["missing_keys"] if name.startswith(used) and not any(n in name for n in _NEVER_USED)
+    ]
     _refuse_missing(missing, folder)
     return model
 

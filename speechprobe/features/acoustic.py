@@ -41,7 +41,9 @@ class Sound:
     def frames(self) -> dict[str, np.ndarray]:
         centred = self.samples - self.samples.mean()
         frames = sliding_window_view(centred / (np.abs(centred).max() + 1e-10), _WINDOW)[::_STEP]
-        blocks = [_describe(frames[start : start + _FRAMES_AT_ONCE]) for start in range(0, len(frames), _FRAMES_AT_ONCE)]
+        blocks = [
+            _describe(frames[start : start + _FRAMES_AT_ONCE]) for start in range(0, len(frames), _FRAMES_AT_ONCE)
+        ]
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     @cached_property

@@ -58,7 +58,9 @@ class Rhythm:
         return [list(run) for _, run in groupby(self.syllables, lambda s: bisect_left(ends, s.nucleus.middle))]
 
     def percentage(self, kind: str) -> float:
-        return 100 * ratio(self.durations[kind].total, self.durations["vowel"].total + self.durations["consonant"].total)
+        return 100 * ratio(
+            self.durations[kind].total, self.durations["vowel"].total + self.durations["consonant"].total
+        )
 
     def stressed_percentage(self) -> float:
         return 100 * ratio(len(self.stressed), len(self.syllables))
@@ -92,7 +94,11 @@ def _add_for_each_kind(suffix: str, unit: str, description: str, measure: Callab
     def of(kind: str) -> Callable[[Rhythm], float]:
         return lambda rhythm: measure(rhythm.durations[kind])
 
-    for kind, intervals in (("vowel", "vocalic intervals"), ("consonant", "consonantal intervals"), ("syllable", "syllables")):
+    for kind, intervals in (
+        ("vowel", "vocalic intervals"),
+        ("consonant", "consonantal intervals"),
+        ("syllable", "syllables"),
+    ):
         _add(f"{kind}_{suffix}", unit, f"{description} of {intervals}", of(kind))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from speechprobe.errors import InputError, first_line
 
@@ -9,9 +10,16 @@ from speechprobe.errors import InputError, first_line
 def snapshot(repository: str, patterns: Sequence[str], revision: str | None = None) -> Path:
     """The folder that holds the repository's matching files. Offline, an earlier download serves."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class Patient(tqdm):
+        """Shows nothing for files that are already here."""
+
+        def __init__(self, *arguments: Any, **options: Any):
+            super().__init__(*arguments, **options | {"delay": 3})
 
     try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns), tqdm_class=Patient))
     except Exception as error:  # HTTP, file-system and validation errors share no base class
         raise InputError(
             f"Could not get {repository!r} from the Hugging Face hub ({first_line(error).rstrip('.')}). Check the name "

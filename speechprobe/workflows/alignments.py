@@ -15,8 +15,8 @@ from speechprobe.corpus.textgrids import fitted_alignment, label_files, write_te
 from speechprobe.errors import InputError, Unusable, listed
 from speechprobe.storage.digest import digest
 from speechprobe.storage.output import OutputFolder
-from speechprobe.storage.sheets import write_csv
 from speechprobe.storage.shards import Entry
+from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.job import Job, PathLike, Resources
 from speechprobe.workflows.outcomes import Alignments
 from speechprobe.workflows.recordings import Recordings, check_audio

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from speechprobe.corpus.reading import CorpusLike, read_corpus
+from speechprobe.corpus.records import Corpus
 from speechprobe.extract.checkpoint import find_model
 from speechprobe.workflows.job import Job, PathLike, Resources, as_list, check_destination, shard_of
 from speechprobe.workflows.outcomes import Embeddings
 from speechprobe.workflows.recordings import Recordings
 from speechprobe.workflows.target_plan import TargetPlan
 from speechprobe.workflows.target_values import TargetSettings, TargetSource
-from speechprobe.workflows.vectors import ModelLike, Pooling, check_transcripts, get_vectors, open_models
+from speechprobe.workflows.vectors import Model, ModelLike, Pooling, check_transcripts, get_vectors, open_models
 
 if TYPE_CHECKING:
     from speechprobe.extract.encoder import Encoder
@@ -35,17 +36,24 @@ def embed(
     read, how = read_corpus(corpus), Pooling.named(pooling)
     with Job(**resources) as job:
         (opened,) = open_models(job, [model], as_list(layers), how, precision)
-        check_transcripts([opened], read)
-        source = TargetSource(job, read, TargetPlan(), TargetSettings(alignments, None, min_confidence), how.unit)
-        source.corpus = shard_of(source.corpus, shard)
-        recordings = Recordings(source.corpus, {}, {}) if opened.checkpoint.reads_text else source.recordings
-        vectors = get_vectors(job, opened, recordings, how, source.spans)
-        spans = None if source.spans is None else source.spans[source.spans["id"].isin(vectors.ids)].reset_index(drop=True)
-        ids = vectors.ids if spans is None else spans["id"].tolist()
-        result = Embeddings(opened.name, ids, opened.wanted, vectors, job.skipped, spans)
+        result = embed_with(job, read, opened, how, TargetSettings(alignments, None, min_confidence), shard)
         if export is not None:
             result.export(Path(export))
     return result
+
+
+def embed_with(
+    job: Job, corpus: Corpus, model: Model, pooling: Pooling, settings: TargetSettings, shard: str | None = None
+) -> Embeddings:
+    check_transcripts([model], corpus)
+    source = TargetSource(job, corpus, TargetPlan(), settings, pooling.unit)
+    source.corpus = shard_of(source.corpus, shard)
+    recordings = Recordings(source.corpus, {}, {}) if model.checkpoint.reads_text else source.recordings
+    vectors = get_vectors(job, model, recordings, pooling, source.spans)
+    spans = None if source.spans is None else source.spans[source.spans["id"].isin(vectors.ids)].reset_index(drop=True)
+    return Embeddings(
+        model.name, vectors.ids if spans is None else spans["id"].tolist(), model.wanted, vectors, job.skipped, spans
+    )
 
 
 def load_encoder(model: ModelLike, *, device: str | None = None, tuned: bool = True) -> "Encoder":

@@ -55,7 +55,9 @@ class Embeddings(Mapping[str, np.ndarray]):
         """Write an .npz file that loads without pickle, one layer in memory at a time."""
         names = {"ids": np.array(self.ids, str)}
         if self.spans is not None:
-            names |= {f"span_{c}": self.spans[c].to_numpy(str if c == "label" else float) for c in ("start", "end", "label")}
+            names |= {
+                f"span_{c}": self.spans[c].to_numpy(str if c == "label" else float) for c in ("start", "end", "label")
+            }
         with replacing(path) as temporary, ZipFile(temporary, "w") as archive:
             for arrays in (names, self):
                 for name, array in arrays.items():

@@ -60,6 +60,11 @@ class Model:
     def name(self) -> str:
         return self.checkpoint.name
 
+    def provenance(self) -> dict[str, Any]:
+        found = self.checkpoint
+        facts = {"name": found.name, "source": found.spec, "revision": found.revision, "weights": found.weights}
+        return facts | {"reads_text": found.reads_text, "layers": [layer.name for layer in self.wanted]}
+
     def only(self, layers: Sequence[str]) -> "Model":
         """A model that runs no further than these layers."""
         kept = [layer for layer in self.computed if layer.name in layers]
@@ -78,7 +83,8 @@ def open_models(
         raise InputError("Name at least one model.")
     names = [checkpoint.name for checkpoint in checkpoints]
     checkpoints = [
-        replace(c, name=f"{c.name} ({number})") if names.count(c.name) > 1 else c for number, c in enumerate(checkpoints, 1)
+        replace(c, name=f"{c.name} ({number})") if names.count(c.name) > 1 else c
+        for number, c in enumerate(checkpoints, 1)
     ]
     found = {checkpoint.name: _layers_of(job, checkpoint) for checkpoint in checkpoints}
     patterns = layers or ["*"]
@@ -130,7 +136,9 @@ def get_vectors(
     job: Job, model: Model, recordings: Recordings, pooling: Pooling = Pooling(), spans: pd.DataFrame | None = None
 ) -> Vectors:
     """For the utterances that the model can take. ``spans`` has the columns ``id``, ``start`` and ``end``."""
-    times = {} if spans is None else {name: own[["start", "end"]].to_numpy().tolist() for name, own in spans.groupby("id")}
+    times = (
+        {} if spans is None else {name: own[["start", "end"]].to_numpy().tolist() for name, own in spans.groupby("id")}
+    )
     keys, items = {}, dict[str, tuple[Any, Any]]()
     for utterance in recordings.corpus:
         if model.checkpoint.reads_text and not utterance.text:

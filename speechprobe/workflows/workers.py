@@ -32,6 +32,7 @@ class Needs:
     torch: bool = False
     at_once: int | None = None
     batch: int = 1
+    local: bool = False  # writes to this machine, so never goes to a cluster
 
 
 class Workers:
@@ -49,7 +50,7 @@ class Workers:
 
     def map(self, task: Callable[[Any], Any], items: Iterable[Any], count: int, needs: Needs) -> Iterator[Any]:
         """Results as they finish. Items are drawn only as workers come free, so they may be large."""
-        if self._ray:
+        if self._ray and not needs.local:
             yield from self._on_cluster(task, iter(items), needs)
         elif needs.worth_a_process is None:
             at_once = min(self.jobs, count, needs.at_once or self.jobs)
@@ -61,11 +62,15 @@ class Workers:
             try:
                 yield from _as_finished(self._process_pool(), task, iter(items), 2 * self.jobs)
             except BrokenExecutor as error:
-                raise SpeechprobeError("A worker process died, perhaps for want of memory. Try fewer --jobs.") from error
+                raise SpeechprobeError(
+                    "A worker process died, perhaps for want of memory. Try fewer --jobs."
+                ) from error
 
     def _process_pool(self) -> Executor:
         if self._processes is None:
-            pool = loky.ProcessPoolExecutor(self.jobs, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+            pool = loky.ProcessPoolExecutor(
+                self.jobs, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+            )
             self._cleanup.callback(pool.shutdown, kill_workers=True)
             self._processes = pool
         return self._processes
@@ -92,7 +97,9 @@ class Workers:
         shared_task, pending = ray.put(task), list[Any]()
         ahead = 2 * int(resources.get("GPU" if gpus else "CPU", 1))
         try:
-            while pending := pending + [remote.remote(shared_task, item) for item in islice(items, ahead - len(pending))]:
+            while pending := pending + [
+                remote.remote(shared_task, item) for item in islice(items, ahead - len(pending))
+            ]:
                 (done,), pending = ray.wait(pending)
                 yield ray.get(done)
         except ray.exceptions.RayTaskError as error:

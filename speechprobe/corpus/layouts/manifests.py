@@ -33,7 +33,9 @@ def read_audio_folder(folder: Folder) -> list[Utterance]:
 
 def read(folder: Folder) -> list[Utterance]:
     """The one manifest at the top of the folder, or one for each split, as NeMo has."""
-    files = [file for file in folder.named(r".*\.(csv|tsv|jsonl?)") if file.parent == folder.root and _names_audio(file)]
+    files = [
+        file for file in folder.named(r".*\.(csv|tsv|jsonl?)") if file.parent == folder.root and _names_audio(file)
+    ]
     if len(files) > 1 and not all(map(folder.split_of, files)):
         raise InputError(f"{folder.root} holds several manifests: {listed(f.name for f in files)}. Pass one of them.")
     return _joined(folder, files)

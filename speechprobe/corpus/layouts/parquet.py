@@ -44,7 +44,9 @@ def read_file(path: Path) -> list[Utterance]:
     for number, (record, cell) in enumerate(zip(records, cells, strict=True)):
         record[column] = cell
         record["id"] = as_text(record.get("id")) or (stems[number] if distinct else f"{path.stem}/{number}")
-    return from_rows(rows, [path.parent], {**HEADERS, "path": (column.lower(),), "text": (*HEADERS["text"], "sentence")})
+    return from_rows(
+        rows, [path.parent], {**HEADERS, "path": (column.lower(),), "text": (*HEADERS["text"], "sentence")}
+    )
 
 
 def _by_position(utterance: Utterance, root: Path) -> Utterance:

@@ -18,7 +18,7 @@ def read(folder: Folder) -> list[Utterance]:
         return []
     parents = [file.parent.relative_to(folder.root).parts for file in folder.audio]
     homes = [tuple(part for part in parts if part.lower() not in SPLIT_NAMES) for parts in parents]
-    shared = len(os.path.commonprefix(homes))
+    shared = len(os.path.commonprefix(homes))  # noqa: RUF071  # of tuples, so by whole names
     utterances: list[Utterance] = []
     for file, name, parts, home in zip(folder.audio, default_ids(folder.audio), parents, homes, strict=True):
         own = home[shared:]

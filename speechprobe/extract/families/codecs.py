@@ -87,7 +87,9 @@ class _XcodecBranches(nn.Module):
 
 
 def load_xcodec(path: Path, pretrained: bool) -> Encoder:
-    codec = load_transformers(path, pretrained, used=("acoustic_encoder.", "semantic_model.", "encoder_semantic.", "fc."))
+    codec = load_transformers(
+        path, pretrained, used=("acoustic_encoder.", "semantic_model.", "encoder_semantic.", "fc.")
+    )
     hop, field = receptive_fields(codec.semantic_model.config)[-1]
     first = field / 2 - codec.pad
     acoustic = codec.acoustic_encoder

@@ -29,7 +29,10 @@ class _Network(nn.Module):
         super().__init__()
         self.config = BertConfig(
             **{name: int(settings[name]) for name in _SIZES},
-            **{name: float(settings[name]) for name in ("layer_norm_eps", "hidden_dropout_prob", "attention_probs_dropout_prob")},
+            **{
+                name: float(settings[name])
+                for name in ("layer_norm_eps", "hidden_dropout_prob", "attention_probs_dropout_prob")
+            },
             hidden_act=settings["hidden_act"],
             attn_implementation="sdpa",
         )
@@ -97,6 +100,9 @@ def load(path: Path, pretrained: bool) -> Encoder:
         )
     encoder = MockingjayEncoder(settings)
     if pretrained:
-        state = {re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", k)): v for k, v in checkpoint["Transformer"].items()}
+        state = {
+            re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", k)): v
+            for k, v in checkpoint["Transformer"].items()
+        }
         load_state(encoder.model, state, path)
     return encoder

@@ -34,7 +34,9 @@ class _BidirectionalLstm(nn.Module):
 def load(path: Path, pretrained: bool) -> Encoder:
     settings = json.loads((path / "config.json").read_bytes())
     if settings["activation"] != "ELU":
-        raise InputError(f"{path} is SpeechTokenizer's {settings['activation']} variant; only the ELU one is supported.")
+        raise InputError(
+            f"{path} is SpeechTokenizer's {settings['activation']} variant; only the ELU one is supported."
+        )
     config = EncodecConfig(
         use_causal_conv=False,
         num_filters=settings["n_filters"],

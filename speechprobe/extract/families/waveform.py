@@ -25,11 +25,15 @@ class WaveformEncoder(Encoder):
         fields = receptive_fields(model.config)
         taps = [
             Tap(f"conv{number}", layer, channels_first=True, hop=hop, first=field / 2)
-            for number, (layer, (hop, field)) in enumerate(zip(model.feature_extractor.conv_layers, fields, strict=True), 1)
+            for number, (layer, (hop, field)) in enumerate(
+                zip(model.feature_extractor.conv_layers, fields, strict=True), 1
+            )
         ]
         hop, field = fields[-1]
         taps.append(Tap("projection", model.feature_projection, hop=hop, first=field / 2))
-        super().__init__(model, taps + block_taps(model.encoder.layers, hop, field / 2), preprocessor.sampling_rate, field)
+        super().__init__(
+            model, taps + block_taps(model.encoder.layers, hop, field / 2), preprocessor.sampling_rate, field
+        )
 
     def prepare(self, samples: np.ndarray) -> Tensor:
         return self.preprocessor(samples, sampling_rate=self.rate, return_tensors="pt").input_values

@@ -1,0 +1,134 @@
+"""Each command calls its workflow with the parsed options, and prints what came of it."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import speechprobe
+from speechprobe.errors import InputError, Skip
+from speechprobe.features.settings import Thresholds
+from speechprobe.report.findings import skipped_line
+
+Options = dict[str, Any]
+_SHOWN_SKIPS = 20
+
+
+def _take(options: Options, *names: str) -> Options:
+    return {name: options.pop(name) for name in names if name in options}
+
+
+def _prepared(options: Options, keeps_seed: bool = False) -> Options:
+    """The options with the corpus read and the thresholds gathered."""
+    from speechprobe.workflows.job import check_destination
+
+    for file in (options.get("export"), options.get("out")):
+        if file and Path(file).is_file():
+            check_destination(file, options["corpus"])
+    seed = options.get("seed", 0) if keeps_seed else options.pop("seed", 0)
+    reading = _take(options, "language", "allow_commands") | {"seed": seed}
+    speakers = options.pop("speakers").split(",") if "speakers" in options else None
+    options["corpus"] = speechprobe.read_corpus(
+        options["corpus"], speakers=speakers, **_take(options, "limit"), **reading
+    )
+    if "test" in options:
+        options["test"] = speechprobe.read_corpus(options["test"], limit=options.pop("test_limit", None), **reading)
+    if "test_limit" in options:
+        raise InputError("--test-limit needs --test.")
+    if thresholds := _take(options, *(field.name for field in fields(Thresholds))):
+        options["thresholds"] = Thresholds(**thresholds)
+    return options
+
+
+def _print_results(results: Any, options: Options) -> None:
+    if options.get("shard"):
+        print(f"Shard {options['shard']} is cached. Once all are, run the same command without --shard.")
+    else:
+        print(f"{results!r}\nReport: {Path(options['out'], 'report.html')}")
+    print(skipped_line(results.skipped))
+
+
+def _print_done(message: str, skipped: Any) -> None:
+    """For commands that write no skipped.csv."""
+    table = pd.DataFrame(skipped, columns=list(Skip._fields))
+    for row in table.head(_SHOWN_SKIPS).itertuples():
+        print(f"Skipped {row.id} ({row.stage}): {row.reason}")
+    print(f"{message}\n{skipped_line(table)}")
+
+
+def _print_table(table: pd.DataFrame) -> None:
+    cells = [list(table.columns), *table.fillna("").astype(str).to_numpy().tolist()]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _study(function: str) -> Callable[[Options], None]:
+    def command(options: Options) -> None:
+        options = _prepared(options, keeps_seed=True)
+        _print_results(getattr(speechprobe, function)(**options), options)
+
+    return command
+
+
+def _demo(options: Options) -> None:
+    options.setdefault("out", "speechprobe-demo")
+    print(
+        "The demo's speech is synthetic: Piper voices at varied tempo and pitch. Its scores say little of real speech."
+    )
+    _print_results(speechprobe.demo(**options), options)
+
+
+def _extract(options: Options) -> None:
+    vectors = speechprobe.embed(**_prepared(options))
+    place = f"written to {options['export']}" if "export" in options else "cached"
+    _print_done(
+        f"{len(vectors.ids)} vectors for each of {len(vectors)} layers of {vectors.model} {place}.", vectors.skipped
+    )
+
+
+def _features(options: Options) -> None:
+    if "out" not in options and "shard" not in options:
+        raise InputError("features needs --out FILE.csv.")
+    table = speechprobe.compute_features(**_prepared(options))
+    place = f"written to {options['out']}" if "out" in options else "cached"
+    _print_done(f"{table.shape[1] - 1} targets for {len(table)} utterances {place}.", table.attrs["skipped"])
+
+
+def _align(options: Options) -> None:
+    alignments = speechprobe.align(**_prepared(options))
+    _print_done(f"{len(alignments)} TextGrids written to {options['out']}.", alignments.skipped)
+
+
+def _predict(options: Options) -> None:
+    table = speechprobe.predict(**_prepared(options))
+    _print_done(f"{len(table)} predictions written to {options['out']}.", table.attrs["skipped"])
+
+
+def _verify(options: Options) -> None:
+    table = speechprobe.cache_verify(**options)
+    _print_table(table)
+    print(f"{table['damaged'].sum()} of {table['shards'].sum()} shards were damaged; any such are removed.")
+
+
+COMMANDS: dict[str, Callable[[Options], None]] = {
+    "demo": _demo,
+    "run": _study("run"),
+    "select": _study("select_layer"),
+    "compare": _study("compare"),
+    "predict": _predict,
+    "report": lambda options: _print_results(speechprobe.make_report(**options), options),
+    "extract": _extract,
+    "features": _features,
+    "align": _align,
+    "synthesize": lambda options: print(
+        f"Synthetic speech written; its manifest is {speechprobe.synthesize(**options)}"
+    ),
+    "download": lambda options: print(speechprobe.download(**options)),
+    "cache list": lambda options: _print_table(speechprobe.cache_list(**options)),
+    "cache verify": _verify,
+    "cache remove": lambda options: print(f"Removed {len(speechprobe.cache_remove(**options))} store(s)."),
+    "list": lambda options: _print_table(getattr(speechprobe, f"list_{options['what']}")()),
+}

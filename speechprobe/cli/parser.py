@@ -1,0 +1,124 @@
+"""The commands and their options. Nothing heavy is imported, so that ``--help`` is instant."""
+
+import argparse
+from typing import Any, NoReturn
+
+from speechprobe.cli.options import OPTIONS, READING, RESOURCES, SPLITTING, STATES, THRESHOLDS
+
+_MODELS = {"action": "append", "dest": "models", "help": "short name, hub id or local checkpoint; repeat to compare"}
+_CSV = {"metavar": "FILE.csv", "help": "file to write"}
+_MOVED_MODEL = {"required": False, "help": "where the predictor's model is now, if it has moved"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any):
+        super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def _command(commands: Any, name: str, summary: str, options: str = "", /, **changes: dict[str, Any]) -> Any:
+    """``changes`` alters a shared option for this command, or defines one of its own."""
+    parser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+    parser.set_defaults(command=parser.prog.partition(" ")[2])
+    for option in options.split():
+        parser.add_argument(option, **OPTIONS.get(option, {}) | changes.get(option.lstrip("-").replace("-", "_"), {}))
+    return parser
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="speechprobe", description="What does each layer of a speech model know, and which should I use?"
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    training = "--probe --protocol --seeds"
+    _command(commands, "demo", "run the whole study on synthetic speech", f"--out {RESOURCES}", out={"required": False})
+    _command(
+        commands,
+        "run",
+        "probe every layer of models for targets",
+        f"corpus --model --out --targets {training} --controls {SPLITTING} {STATES} --min-confidence --lexicon "
+        f"{THRESHOLDS} {READING} {RESOURCES} --shard",
+        model=_MODELS,
+    )
+    _command(
+        commands,
+        "select",
+        "find the best layer for your own label, and save a predictor",
+        f"corpus --model --label --out {training} {SPLITTING} {STATES} --min-confidence {READING} {RESOURCES}",
+    )
+    _command(
+        commands,
+        "predict",
+        "apply what select saved",
+        f"predictor corpus --out --model --alignments {READING} {RESOURCES}",
+        predictor={"metavar": "DIR", "help": "the folder that select wrote"},
+        out=_CSV,
+        model=_MOVED_MODEL,
+    )
+    _command(
+        commands,
+        "compare",
+        "CKA and PWCCA between layers",
+        f"corpus --model --out {STATES} {READING} {RESOURCES}",
+        model=_MODELS,
+    )
+    _command(
+        commands,
+        "report",
+        "merge saved runs, and draw their tables, figures and page",
+        "runs --out --jobs --quiet",
+        runs={"nargs": "+", "metavar": "DIR", "help": "folders written by run, select or compare"},
+    )
+    _command(
+        commands,
+        "extract",
+        "cache each layer's vectors, and export them",
+        f"corpus --model --export {STATES} --min-confidence {READING} {RESOURCES} --shard",
+        export={"metavar": "FILE.npz", "help": "write ids and an array for each layer"},
+    )
+    _command(
+        commands,
+        "features",
+        "compute the targets alone",
+        f"corpus --out --targets --alignments --min-confidence --lexicon {THRESHOLDS} {READING} {RESOURCES} --shard",
+        out=_CSV | {"required": False, "help": "file to write; needed unless --shard is given"},
+    )
+    _command(
+        commands, "align", "write word and phone TextGrids", f"corpus --out --min-confidence {READING} {RESOURCES}"
+    )
+    _command(
+        commands,
+        "synthesize",
+        "speak your own sentences into a corpus",
+        "sentences --out --voices --every-voice --no-vary --seed --quiet",
+        sentences={"metavar": "FILE", "help": "a sentence on each line"},
+        voices={"metavar": "A,B", "help": "Piper voice names or .onnx files"},
+        every_voice={"action": "store_true", "help": "each voice speaks every sentence"},
+        no_vary={"action": "store_false", "dest": "vary", "help": "keep the voices' own tempo and pitch"},
+    )
+    _command(
+        commands,
+        "download",
+        "get a LibriSpeech part, a model or the parser",
+        "name --out --mirror --cache --quiet",
+        name={"help": "such as test-clean, wav2vec2 or spacy"},
+        out={"required": False, "help": "where LibriSpeech/ goes (here)"},
+        mirror={"metavar": "URL", "help": "another OpenSLR resources address"},
+    )
+    cache = _command(commands, "cache", "list, verify or remove what is cached").add_subparsers(
+        required=True, metavar="ACTION"
+    )
+    _command(cache, "list", "show what the cache holds", "--cache")
+    _command(cache, "verify", "check every byte, and drop what is damaged", "--cache")
+    _command(
+        cache,
+        "remove",
+        "delete stores",
+        "names --cache",
+        names={"nargs": "+", "help": "names from the list, a model, or all"},
+    )
+    _command(commands, "list", "show the models or targets", "what", what={"choices": ["models", "targets"]})
+    return parser

@@ -1,0 +1,92 @@
+"""95% intervals by resampling speakers. Every layer gets the same resamples, so differences are paired."""
+
+import warnings
+
+import numpy as np
+from scipy import sparse, stats
+
+from speechprobe.probing.splits import Split
+
+RESAMPLES = 1000
+_MOST_UNITS, _MOST_SENTENCES = 400, 40  # more are merged at random into this many blocks, which bounds the work
+
+
+class Resampler:
+    """Test rows are summed into cells, within which every row is drawn equally often and shares a fold.
+
+    Where speakers and sentences are crossed both are resampled, and a cell's weight is the product of the two.
+    """
+
+    def __init__(
+        self, units: np.ndarray, sentences: np.ndarray | None = None, folds: np.ndarray | None = None, seed: int = 0
+    ):
+        random = np.random.default_rng(seed)
+        factors = [(units, _MOST_UNITS)] + ([] if sentences is None else [(sentences, _MOST_SENTENCES)])
+        blocks = []
+        for values, most in factors:
+            codes = np.unique(values, return_inverse=True)[1]
+            blocks.append(random.permutation(codes.max() + 1)[codes] % most)
+        keys = np.stack([np.zeros(len(units), int) if folds is None else folds, *blocks], 1)
+        cells, cell_of_row = np.unique(keys, axis=0, return_inverse=True)
+        self.fold_of_cell, self._blocks = cells[:, 0], cells[:, 1:].T
+        self._summing = sparse.csr_array((np.ones(len(units)), (cell_of_row, np.arange(len(units)))))
+        self._weights = np.ones((RESAMPLES + 1, len(cells)))
+        for block in self._blocks:
+            count = block.max() + 1
+            self._weights[1:] *= random.multinomial(count, np.full(count, 1 / count), RESAMPLES)[:, block]
+
+    @classmethod
+    def of(cls, split: Split, seed: int) -> "Resampler":
+        rows = split.test_rows
+        return cls(
+            split.units[rows], None if split.sentences is None else split.sentences[rows], split.test_folds, seed
+        )
+
+    def cells(self, rows: np.ndarray) -> np.ndarray:
+        """(cells, columns) sums of (rows, columns) values. NaN counts as nothing."""
+        return self._summing @ np.nan_to_num(rows.astype(float))
+
+    def draws(self, cells: np.ndarray) -> np.ndarray:
+        """(1 + resamples, columns) totals. The first row is the data as they are."""
+        return self._weights @ cells
+
+    def units(self, counts: np.ndarray) -> np.ndarray:
+        """For each column of cell counts, how many independent units it rests on."""
+        return np.array([min(len(np.unique(block[column > 0])) for block in self._blocks) for column in counts.T])
+
+
+def standard_error(draws: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The resamples' deviation, corrected for how few units there are."""
+    with warnings.catch_warnings(action="ignore"):
+        return np.nanstd(np.where(np.isfinite(draws[1:]), draws[1:], np.nan), 0) * np.sqrt(units / (units - 1.0))
+
+
+def critical_value(units: np.ndarray, comparisons: int = 1) -> np.ndarray:
+    """Student's t for 95%, with Bonferroni's correction. Percentiles are too narrow with few speakers."""
+    return stats.t.isf(0.025 / max(comparisons, 1), units - 1)
+
+
+def interval(draws: np.ndarray, units: np.ndarray, comparisons: int = 1) -> np.ndarray:
+    """(3, columns): the estimate and its lower and upper bound, on the scale of ``draws``."""
+    margin = critical_value(units, comparisons) * standard_error(draws, units)
+    return np.stack([draws[0], draws[0] - margin, draws[0] + margin])
+
+
+def proportion_interval(draws: np.ndarray, counts: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Wilson's interval at the effective number of rows, which is smaller when errors cluster by speaker."""
+    with np.errstate(all="ignore"):
+        share = draws[0]
+        effective = np.fmin(share * (1 - share) / standard_error(draws, units) ** 2, counts)
+        pull = critical_value(units) ** 2 / effective
+        centre, half = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+        return np.stack([share, (centre - half) / (1 + pull), (centre + half) / (1 + pull)]).clip(0, 1)
+
+
+def correlation_interval(resampler: Resampler, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Pearson's r of each pair of (rows, columns) columns, bounded on Fisher's scale. Give ranks for Spearman's."""
+    known = np.isfinite(first) & np.isfinite(second)
+    a, b = (np.where(known, values, 0.0) for values in (first, second))
+    n, sum_a, sum_b, aa, bb, ab = (resampler.draws(resampler.cells(v)) for v in (known, a, b, a * a, b * b, a * b))
+    with np.errstate(all="ignore"):
+        r = (ab - sum_a * sum_b / n) / np.sqrt((aa - sum_a**2 / n) * (bb - sum_b**2 / n))
+        return np.tanh(interval(np.arctanh(r.clip(-1 + 1e-12, 1 - 1e-12)), resampler.units(resampler.cells(known))))

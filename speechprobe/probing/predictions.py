@@ -1,0 +1,68 @@
+"""Held-out predictions as one long table, built a layer at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+
+from speechprobe.probing.labels import Labels
+from speechprobe.probing.method import Readout
+from speechprobe.probing.splits import Split
+
+
+class Part(NamedTuple):
+    """The targets that share a split, and their readouts by model and layer."""
+
+    labels: Labels
+    split: Split
+    readouts: Mapping[tuple[str, str], Readout]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """``rows`` describes each row that was probed: its ``id``, and for a span its ``start`` and ``end``."""
+
+    rows: pd.DataFrame
+    first_seed: int
+    parts: Sequence[Part] = field(default_factory=list)
+
+    def frame(self) -> pd.DataFrame:
+        return pyarrow.concat_tables(self._tables()).to_pandas()
+
+    def write(self, path: Path) -> None:
+        tables = self._tables()
+        first = next(tables)
+        with pyarrow.parquet.ParquetWriter(path, first.schema, compression="zstd") as writer:
+            writer.write_table(first)
+            for table in tables:
+                writer.write_table(table)
+
+    def _tables(self) -> Iterator[pyarrow.Table]:
+        described = pyarrow.Table.from_pandas(self.rows, preserve_index=False).replace_schema_metadata()
+        for labels, split, readouts in self.parts:
+            truth, targets = labels.values[split.test_rows], pyarrow.array(labels.names)
+            classes = pyarrow.array([name for names in labels.classes for name in names], pyarrow.string())
+            first_class = np.cumsum([0, *map(len, labels.classes)])
+            for (model, layer), readout in readouts.items():
+                seed, row, target = np.nonzero(np.isfinite(readout.predictions) & np.isfinite(truth))
+                is_class = labels.is_class[target]
+                columns = dict(zip(described.column_names, described.take(split.test_rows[row]).columns, strict=True))
+                columns |= {"fold": split.test_folds[row], "seed": self.first_seed + seed}
+                columns |= {
+                    "model": pyarrow.repeat(model, len(row)),
+                    "layer": pyarrow.repeat(layer, len(row)),
+                    "target": targets.take(target),
+                }
+                for name, values in (
+                    ("value", truth[row, target]),
+                    ("predicted", readout.predictions[seed, row, target]),
+                ):
+                    columns[name] = pyarrow.array(values, mask=is_class)
+                    codes = first_class[target] + np.where(is_class, values, 0).astype(int)
+                    columns[f"{name}_class"] = classes.take(pyarrow.array(codes, mask=~is_class))
+                yield pyarrow.table(columns)

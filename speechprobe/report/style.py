@@ -1,0 +1,116 @@
+"""How every figure looks, and how it is saved."""
+
+import io
+import re
+from collections.abc import Callable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, Literal, ParamSpec
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from speechprobe.errors import unknown
+
+Width = Literal["one", "two"]
+INCHES = {"one": 3.3, "two": 6.9}  # the column and text widths of two-column papers
+# Okabe and Ito's palette, which is safe for colour-blind readers; markers and dashes also tell lines apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS, _DASHES = "os^DvPX", ("-", "--", ":")
+_STYLE: Any = {
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "axes.titlepad": 3,
+    "xtick.labelsize": 6.5,
+    "ytick.labelsize": 6.5,
+    "xtick.major.size": 2,
+    "ytick.major.size": 2,
+    "xtick.major.pad": 1.5,
+    "ytick.major.pad": 1.5,
+    "legend.fontsize": 6.5,
+    "legend.frameon": False,
+    "legend.columnspacing": 1.2,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "lines.linewidth": 1.0,
+    "lines.markersize": 2,
+    "text.parse_math": False,  # a name with dollar signs is a name
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.dpi": 200,
+}
+Arguments = ParamSpec("Arguments")
+
+
+class PaperFigure(Figure):
+    """Keeps its style when saved later, and shows in a notebook without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with matplotlib.rc_context(_STYLE):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=140)
+        return image.getvalue()
+
+
+def styled(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+    @wraps(draw)
+    def with_style(*arguments: Arguments.args, **options: Arguments.kwargs) -> Figure:
+        with matplotlib.rc_context(_STYLE):
+            return draw(*arguments, **options)
+
+    return with_style
+
+
+def panels(count: int, columns: int, width: Width, height: float, extra: float = 0.5) -> tuple[Figure, list[Axes]]:
+    """A grid whose rows are ``height`` inches tall, with ``extra`` inches for a legend."""
+    if width not in INCHES:
+        raise unknown("width", width, INCHES)
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = PaperFigure((INCHES[width], rows * height + extra), layout="constrained")
+    grid = figure.add_gridspec(rows, columns)
+    return figure, [figure.add_subplot(grid[number]) for number in range(count)]
+
+
+def line_style(number: int) -> dict[str, Any]:
+    turn = number % len(COLOURS)
+    return {
+        "color": COLOURS[turn],
+        "marker": _MARKERS[turn],
+        "linestyle": _DASHES[number // len(COLOURS) % len(_DASHES)],
+    }
+
+
+def legend_below(figure: Figure, handles: dict[str, Any]) -> None:
+    longest = max(map(len, handles), default=1)
+    columns = max(1, min(len(handles), int(figure.get_figwidth() / (0.45 + 0.05 * longest))))
+    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=columns)
+    figure.set_figheight(figure.get_figheight() + 0.13 * -(-len(handles) // columns))
+
+
+def short_layer(name: str) -> str:
+    """c3 for conv3, p for projection, and the bare number for a block."""
+    return re.sub(r"^conv(?=\d+$)", "c", re.sub(r"^layer(?=\d+$)", "", name)).replace("projection", "p")
+
+
+def label_layers(axes: Axes, order: Sequence[str], inches: float) -> None:
+    """As many layer names as fit in ``inches``, always with the last."""
+    names = [short_layer(name) for name in order]
+    upright = max(map(len, names)) <= 3
+    step = max(1, -(-len(names) * (0.16 if upright else 0.11) // inches))
+    shown = range(len(names) - 1, -1, -int(step))
+    axes.set_xticks(shown, [names[position] for position in shown], rotation=0 if upright else 90)
+    axes.set_xlim(-0.5, len(names) - 0.5)
+
+
+def draw_and_save(drawing: tuple[Callable[..., Figure], str, Path]) -> None:
+    draw, width, stem = drawing
+    figure = draw(width=width)
+    figure.savefig(stem.with_name(stem.name + ".png"))
+    figure.set_layout_engine("none")  # the layout is found once, and serves both files
+    figure.savefig(stem.with_name(stem.name + ".pdf"), metadata={"CreationDate": None})
