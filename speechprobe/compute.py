@@ -85,5 +85,5 @@ class PackedConvolution:
 
     def __call__(self, signal: Tensor, gelu: bool = False) -> Tensor:
         image = signal.transpose(1, 2).contiguous()[:, None].permute(0, 3, 1, 2)
-        after = ("gelu", [], "none") if gelu else ("none", [], "")
+        after: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
         return torch.ops.mkldnn._convolution_pointwise(image, self.weight, self.bias, *self.geometry, *after)[:, :, 0]

@@ -57,7 +57,7 @@ def from_rows(
     ]
     ids = texts(field["id"])
     if not all(ids):
-        ids = [given or default for given, default in zip(ids, _default_ids(audio), strict=True)]
+        ids = [given or default for given, default in zip(ids, name_by_audio(audio), strict=True)]
     columns = zip(*(texts(field[name]) for name in ("speaker", "text", "split", "language")), strict=True)
     return [
         Utterance(
@@ -76,7 +76,7 @@ def from_rows(
 def frame_rows(frame: pd.DataFrame, name: str = "the DataFrame") -> list[Row]:
     frame = frame.reset_index() if frame.index.name == "id" and "id" not in frame else frame
     records = frame.rename(columns=str).to_dict("records")
-    return [Row(f"{name}, row {number}", cells) for number, cells in enumerate(records)]  # type: ignore[arg-type]
+    return [Row(f"{name}, row {number}", cells) for number, cells in enumerate(records)]
 
 
 def as_text(value: Any) -> str | None:
@@ -97,9 +97,10 @@ def segment(source: Source, start: float, end: float, place: str, channel: int |
 
 
 def _source(row: Row, field: Mapping[str, str], bases: Sequence[Path]) -> Source:
-    value, rate = row.cells.get(field["path"]), row.cells.get(field["rate"])
+    value: Any = row.cells.get(field["path"])
+    rate: Any = row.cells.get(field["rate"])
     if isinstance(value, dict):  # a decoded Hugging Face audio cell
-        value, rate = value.get("array", value.get("path")), value.get("sampling_rate")
+        rate, value = value.get("sampling_rate"), value.get("array", value.get("path"))
     if isinstance(value, Path):
         value = str(value)
     if isinstance(value, Source):
@@ -107,14 +108,14 @@ def _source(row: Row, field: Mapping[str, str], bases: Sequence[Path]) -> Source
     if hasattr(value, "shape") and np.ndim(value):
         if not as_text(rate):
             raise InputError(f"{row.place}: audio given as an array needs a sample_rate.")
-        return Samples(np.asarray(value), int(rate))  # type: ignore[arg-type]
+        return Samples(np.asarray(value), int(rate))
     written = as_text(value)
     if written is None:
         raise InputError(f"{row.place}: the row has no path.")
     return locate(written, bases)
 
 
-def _default_ids(audio: Sequence[Audio]) -> list[str]:
+def name_by_audio(audio: Sequence[Audio]) -> list[str]:
     stems = iter(default_ids([sound.source for sound in audio if isinstance(sound.source, Path)]))
     ids = [next(stems) if isinstance(sound.source, Path) else str(row) for row, sound in enumerate(audio)]
     uses = Counter(ids)

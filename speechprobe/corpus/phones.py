@@ -29,7 +29,9 @@ def without_stress(label: str) -> str:
 def is_arpabet(labels: Iterable[str]) -> bool:
     """Judged on a whole tier, since one label such as ``y`` can belong to either alphabet."""
     bare = [without_stress(label.upper()) for label in labels]
-    return sum(label in VOWELS or label in CONSONANTS or label in _WIDER_SET for label in bare) >= 0.95 * len(bare)
+    strangers = [label for label in bare if label not in VOWELS and label not in CONSONANTS and label not in _WIDER_SET]
+    # A hand-corrected tier may hold a few clusters such as PT, but a lone vowel letter or a symbol is another alphabet.
+    return len(strangers) <= len(bare) / 10 and all(re.fullmatch("[B-DF-HJ-NP-TV-Z]+", label) for label in strangers)
 
 
 def is_ipa(labels: Iterable[str]) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ from speechprobe.corpus.records import Corpus, Utterance
 from speechprobe.corpus.tables import Row
 from speechprobe.errors import InputError
 
-CorpusLike = Corpus | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Sequence[Any]
+CorpusLike: TypeAlias = Corpus | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Sequence[Any]
 
 
 def read_corpus(

@@ -4,9 +4,11 @@ import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
 from pathlib import Path
 
 from praatio import textgrid
+from praatio.utilities.textgrid_io import parseTextgridStr
 
 from speechprobe.corpus.alignment import Alignment, Interval
 from speechprobe.corpus.phones import is_arpabet, is_ipa
@@ -17,7 +19,7 @@ from speechprobe.errors import Unusable, first_line, listed
 LENGTH_TOLERANCE = 0.25  # seconds by which a TextGrid's length may differ from its audio's
 _TIER_NAME = re.compile(r"(?:(?P<speaker>.*?)[\s_\-@]+)?(?P<kind>word|phone|phoneme|phon|segment)s?", re.IGNORECASE)
 _NOT_SPEECH = re.compile(
-    r"sil|sp|spn|nsn|pau|epi|br|h#|!sil|sil[be]|ssil|[#_*.\-]*|<.*>|\[.*\]|\{.*\}", re.IGNORECASE | re.DOTALL
+    r"sil|sp|ns|spn|nsn|pau|epi|br|h#|!sil|sil[be]|ssil|[#_*.\-]*|<.*>|\[.*\]|\{.*\}", re.IGNORECASE | re.DOTALL
 )
 _UNKNOWN_WORDS = ("<unk>", "[unk]", "[bracketed]")
 _TIMIT_RATE = 16000
@@ -27,14 +29,28 @@ _RELEASES = {"bcl": ["b"], "dcl": ["d", "jh"], "gcl": ["g"], "pcl": ["p"], "tcl"
 def read_tiers(path: Path) -> tuple[dict[str, list[Interval]], float]:
     """The interval tiers by name, and the end time."""
     try:
-        grid = textgrid.openTextgrid(str(path), False, reportingMode="silence", duplicateNamesMode="rename")
+        data = path.read_bytes()
+        # praatio's own opener refuses intervals that overlap by a rounding error, which Praat accepts.
+        grid = parseTextgridStr(
+            data.decode("utf-16" if b"\0" in data[:8] else "utf-8-sig"), includeEmptyIntervals=False
+        )
+        tiers: dict[str, list[Interval]] = {}
+        for tier in (tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"):
+            intervals = sorted(
+                Interval(float(start), float(end), label.strip()) for start, end, label in tier["entries"]
+            )
+            tiers[tier["name"] + (f" {len(tiers) + 1}" if tier["name"] in tiers else "")] = [
+                i for i in intervals if i.label
+            ]
+        seconds = float(grid["xmax"])
     except UnicodeError as error:
         raise Unusable(f"{path.name} is neither UTF-8 nor UTF-16: save it again from Praat as UTF-8") from error
     except Exception as error:  # praatio lets whatever its parser hit come through
         raise Unusable(f"{path.name} is not a readable TextGrid: {first_line(error)}") from error
-    interval_tiers = (tier for tier in grid.tiers if isinstance(tier, textgrid.IntervalTier))
-    tiers = {tier.name: [Interval(*entry) for entry in tier.entries] for tier in interval_tiers}
-    return tiers, grid.maxTimestamp
+    for name, intervals in tiers.items():
+        if any(i.end < i.start for i in intervals) or any(a.end > b.start + 1e-3 for a, b in pairwise(intervals)):
+            raise Unusable(f"{path.name} has intervals that overlap or run backwards in tier {name!r}")
+    return tiers, seconds
 
 
 def tier_role(name: str) -> tuple[str, str] | None:
@@ -72,8 +88,8 @@ def fitted_alignment(utterance: Utterance, seconds: float, recording_seconds: fl
     if utterance.text and alignment.words:
         aligned = spoken_words(" ".join(word.label for word in alignment.words))
         # By letter, since tokenisers disagree about where words end.
-        pair = ["".join(words)[:2000] for words in (aligned, spoken_words(utterance.text))]
-        if SequenceMatcher(None, *pair, autojunk=False).ratio() < 0.6:
+        ours, theirs = ["".join(words)[:2000] for words in (aligned, spoken_words(utterance.text))]
+        if SequenceMatcher(None, ours, theirs, autojunk=False).ratio() < 0.6:
             raise Unusable(f"{name} does not fit the transcript: it reads {' '.join(aligned[:8])!r}")
     return alignment
 
@@ -120,7 +136,7 @@ def _clean_phones(tier: Iterable[Interval], name: str) -> list[Interval]:
                 phones[-1] = phones[-1]._replace(end=end)  # a deleted phone is no pause
                 continue
             label = canonical if perceived.lower() == "err" else perceived
-        label = re.sub(r"_[BIES]$|[*`]+$", "", label.strip())  # Kaldi's word position; L2-ARCTIC's accent mark
+        label = re.sub(r"_[BIES]$|[*`)_]+$", "", label.strip())  # Kaldi's word position; L2-ARCTIC's accent mark
         if not _NOT_SPEECH.fullmatch(label) and label.lower() != "err":
             phones.append(Interval(start, end, label))
     labels = [phone.label for phone in phones]

@@ -26,7 +26,8 @@ def load(checkpoint: Checkpoint, device: str = "cpu", tuned: bool = True) -> Enc
     if tuned and encoder.tunable and device == "cpu" and checkpoint.built is None and has_onednn():
         from speechprobe.extract.kernels import tune
 
-        tune(encoder.model)
+        with threads(1):  # weight norms are sums, whose last bit would depend on the number of threads
+            tune(encoder.model)
     return encoder
 
 

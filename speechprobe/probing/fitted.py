@@ -46,7 +46,7 @@ class Fitted:
     ``validation_loss`` is the mean training objective on the validation rows.
     """
 
-    columns: Sequence[int]
+    columns: list[int]
     scaler: Scaler
     weights: Sequence[Tensor]
     biases: Sequence[Tensor]

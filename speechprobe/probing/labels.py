@@ -26,7 +26,7 @@ class Labels:
             raise InputError("There are no targets to probe.")
         if len(set(names)) < len(names):
             raise InputError(f"Targets need distinct names, not {listed(names)}.")
-        values, classes = np.empty(frame.shape), []
+        values, classes = np.empty(frame.shape), list[list[str]]()
         for position, (name, column) in enumerate(frame.infer_objects().items()):
             if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
                 values[:, position] = column.to_numpy(float, na_value=np.nan)

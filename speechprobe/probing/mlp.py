@@ -76,7 +76,8 @@ class Stack:
             slope, scale = torch.ops.aten.threshold_backward.grad_input(back, state, 0, grad_input=back), 1.0
         gradients += [slope.sum(2, keepdim=True), linear(slope.flatten(0, 1), inputs.T).view_as(weights[0])]
         adam(
-            self.parameters, gradients[::-1], *self._moments, [], self._steps, fused=True, amsgrad=False, maximize=False,
+            self.parameters, gradients[::-1], self._moments[0], self._moments[1], [], self._steps,
+            fused=True, amsgrad=False, maximize=False,
             lr=self.training.learning_rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0,
         )  # fmt: skip
 

@@ -95,7 +95,9 @@ class Scoreboard:
         named = draws[[list(layers).index(name) for name in names], :, targets].T
         worse = np.stack([self._surely_less(named, other, len(layers) - 1) for other in draws])
         informative = np.any([self._surely_less(own, baseline_draws[0], len(layers)) for own in draws], 0)
-        is_read = informative & (draws[:, 0].min(0) < baseline_draws[:, 0].min(0))
+        # Across folds the training mean can score well below R² 0, so beating it is not yet explaining anything.
+        to_beat = np.fmin(baseline_draws[:, 0].min(0), np.where(self.labels.is_class, np.nan, self._variation[0]))
+        is_read = informative & (draws[:, 0].min(0) < to_beat)
         flags = np.where((self.flags == "") & ~is_read, NOT_READ, self.flags)
         scores, metric = self.scores(own_choice), np.where(self.labels.is_class, "accuracy", "r2")
         own_draws = self._loss_draws(own_choice)

@@ -130,11 +130,16 @@ def _by_folds(design: Design, seed: int) -> Split:
         tests = [np.intersect1d(*pair) for pair in (zip(*parts, strict=True) if many else product(*parts))]
     else:
         tests = _parts(units, everything, FOLDS, seed)[: 1 if many else None]
-    folds = [
-        _with_validation(design, units, _apart(design, units, everything, test), test, crossed, seed + number)
-        for number, test in enumerate(tests)
-        if len(test)
-    ]
+    folds = []
+    for number, test in enumerate(filter(len, tests)):
+        rest = _apart(design, units, everything, test)
+        # Each fold validates on the next one's test rows, so that all speakers have a say in the choice of layer.
+        following = np.intersect1d(rest, tests[(number + 1) % len(tests)])
+        train = _apart(design, units, rest, following)
+        if crossed or not len(following) or not len(train):
+            folds.append(_with_validation(design, units, rest, test, crossed, seed + number))
+        else:
+            folds.append(Fold(train, following, test))
     description = f"{len(folds)} fold{'s' * (len(folds) > 1)}, holding out {unit_name}s{' and sentences' * crossed}"
     if unit_name != design.group_name:
         description += f" (too few {design.group_name}s to hold any out, so scores may not carry over to new ones)"

@@ -45,7 +45,7 @@ def curves(
             if len(own):
                 handles[one.label] = _curve(axes, own, order, column, number)
                 if len(chosen := own[own["layer"] == one.best.at[target, "layer"]]):
-                    ring = {
+                    ring: dict[str, Any] = {
                         "marker": "o",
                         "markersize": 5.5,
                         "markerfacecolor": "none",
@@ -237,7 +237,7 @@ def _family_means(results: Results, width: Width, shown: Callable[[str], bool]) 
             ):
                 handles[one.label] = _curve(axes, own, order, "r2", number)
         handles |= _baselines(axes, rows, series, "r2")
-        axes.set(title=family, ylim=(-0.03, 1))
+        axes.set(title=family, ylim=(-0.02, means["r2"].max() + 0.05))
         label_layers(axes, order, INCHES[width] / columns - 0.4)
     for axes in grid[::columns]:
         axes.set_ylabel("mean of max(R², 0)")
@@ -280,10 +280,11 @@ def _heat_map(series: Series, width: Width) -> Figure:
     mesh = axes.pcolormesh(np.arange(values.shape[1]), np.arange(len(values)), values, vmin=0, vmax=1, cmap="viridis")
     chosen = series.best.loc[values.index, "layer"]
     marks = [(values.columns.get_loc(layer), row) for row, layer in enumerate(chosen) if layer]
-    axes.scatter(*np.reshape(marks, (-1, 2)).T, s=9, color="white", edgecolors="black", linewidths=0.5)
-    for row in np.flatnonzero(values.isna().all(axis=1)):
+    axes.scatter([x for x, _ in marks], [y for _, y in marks], s=9, color="white", edgecolors="black", linewidths=0.5)
+    for row in np.flatnonzero(values.isna().all(axis=1)).tolist():
         axes.text(0, row, series.best.at[values.index[row], "flag"], va="center", color="0.4", fontsize=6)
-    axes.set_yticks(range(len(values)), values.index)
+    is_class = series.best.loc[values.index, "metric"] == "accuracy"
+    axes.set_yticks(range(len(values)), [target + " (accuracy)" * own for target, own in is_class.items()])
     axes.set(ylim=(len(values) - 0.5, -0.5), xlabel=_layer_caption(list(values.columns)))
     label_layers(axes, list(values.columns), INCHES[width] - 1.5)
     figure.colorbar(

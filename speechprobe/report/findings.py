@@ -31,7 +31,8 @@ def family_lines(series: Series) -> list[str]:
         top = read.loc[read["score"].idxmax()]
         score = f"{METRIC_NAMES[top['metric']]} {bounded(top['score'], top['score_low'], top['score_high'])}"
         lines.append(
-            f"{family}: {len(read)} of {len(best)} targets read, best overall at {layer}; clearest is {top.name} at {top['layer']}, {score}"
+            f"{family}: {len(read)} of {len(best)} targets read, best overall at {layer}; "
+            f"clearest is {top.name} at {top['layer']}, {score}"
         )
     return lines
 

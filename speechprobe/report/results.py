@@ -1,6 +1,7 @@
 """`Results`: what ``run``, ``select`` and ``compare`` find, in memory and in their folders."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ FILES = {
     "similarity": "similarity.csv",
     "skipped": "skipped.csv",
 }
+_HUB_OWNER = re.compile(r"^[\w.-]+/(?=[\w.@-]+$)")
 _TEXT_COLUMNS = """
     corpus model layer target family probe flag metric tied_layers best_baseline id stage reason kind
     model_a layer_a model_b layer_b
@@ -77,8 +79,8 @@ class Results:
     def short_name(self, model: str) -> str:
         """A hub id without its owner, where that still tells the models apart."""
         names = {entry["name"] for run in self.runs for entry in run.get("models", [])}
-        short = model.rpartition("/")[2]
-        return short if sum(name.rpartition("/")[2] == short for name in names) <= 1 else model
+        shortened = [_HUB_OWNER.sub("", name) for name in (model, *names - {model})]
+        return shortened[0] if shortened.count(shortened[0]) == 1 else model
 
     def only(self, models: Sequence[str] | None = None, targets: Sequence[str] | None = None) -> "Results":
         """The same results for some models, and some targets or families."""

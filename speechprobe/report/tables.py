@@ -29,10 +29,8 @@ def _loss_table(series: Series, family: str, rows: pd.DataFrame) -> Sheet:
     values = values.loc[rows["target"].unique(), rows["layer"].unique()]
     body, facts = [], []
     for target, row in values.iterrows():
-        is_class, chosen, flag = (
-            series.best.at[target, "metric"] == "accuracy",
-            *series.best.loc[target, ["layer", "flag"]],
-        )
+        metric, chosen, flag = series.best.loc[target, ["metric", "layer", "flag"]]
+        is_class = metric == "accuracy"
         best = "" if row.isna().all() else row.idxmax() if is_class else row.idxmin()
         name = target + " (accuracy)" * is_class + f" ({flag})" * bool(flag)
         cells = (
@@ -104,7 +102,7 @@ def selection_table(results: Results) -> Sheet | None:
         for name, row in contenders.items():
             scores = row[["score", "score_low", "score_high"]].iloc[0].tolist()
             record |= dict(zip((name, f"{name}_low", f"{name}_high"), scores, strict=True))
-            cells.append(Cell(bounded(*scores, 3), name == ("weighted" if saved == "weighted" else "best")))
+            cells.append(Cell(bounded(*scores, decimals=3), name == ("weighted" if saved == "weighted" else "best")))
         records.append(record | {"saved": saved})
         body.append(cells)
     caption = (

@@ -31,7 +31,7 @@ def cache_verify(cache: PathLike | None = None) -> pd.DataFrame:
 
 def cache_remove(names: str | Sequence[str], cache: PathLike | None = None) -> list[str]:
     """Remove the stores whose name starts with one of ``names`` or whose step mentions it; "all" removes every one."""
-    stores, chosen = list(Store.all(cache_root(cache))), {}
+    stores, chosen = list(Store.all(cache_root(cache))), dict[str, Store]()
     for name in as_list(names):
         matches = [s for s in stores if name == "all" or s.folder.name.startswith(name) or name in s.label().split()]
         if not matches and name != "all":

@@ -42,12 +42,15 @@ class Job:
             self.device  # noqa: B018  # refuse a wrong one before any work
         self.workers = Workers(jobs, ray)
         self.notes: list[str] = []
+        self._announced = 0
         self._skips: dict[Skip, None] = {}
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: object, *details: object) -> None:
+        if failure is None:
+            self.announce()
         self.workers.close()
 
     @cached_property
@@ -58,10 +61,14 @@ class Job:
         return choose_device(None if self.on_cluster else self.asked_device)
 
     def note(self, message: str) -> None:
-        """Tell the user now, and again in the report."""
+        """For the report, and for the terminal once the work begins: a mistake should be the only line."""
         if message not in self.notes:
             self.notes.append(message)
+
+    def announce(self) -> None:
+        for message in self.notes[self._announced :]:
             log.warning("Note: %s", message)
+        self._announced = len(self.notes)
 
     def skip(self, utterance: str, stage: str, reason: str) -> None:
         self._skips[Skip(utterance, stage, reason)] = None

@@ -13,7 +13,6 @@ from speechprobe.errors import InputError
 from speechprobe.extract.checkpoint import LOG_MEL
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.method import Method
-from speechprobe.progress import log
 from speechprobe.report.results import BASELINE
 from speechprobe.storage.digest import digest
 from speechprobe.workflows.corpus_split import design_of, with_test_set
@@ -57,7 +56,6 @@ class Materials:
         self.job, self.request, self.pooling = job, request, Pooling.named(request.pooling)
         test = None if request.test is None else read_corpus(request.test)
         corpus = with_test_set(job, read_corpus(request.corpus), test, request.holdout, request.method.seed)
-        log.info("%s: %d utterances (%s)", corpus.name, len(corpus), corpus.layout)
         self.plan = plan_targets(job, corpus, request.targets, self.pooling.unit)
         design_of(corpus, request.group).split(request.method.seed)
         self.source = TargetSource(job, corpus, self.plan, request.settings, self.pooling.unit)

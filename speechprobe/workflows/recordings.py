@@ -8,7 +8,7 @@ from speechprobe.corpus.audio import Audio, source_digest
 from speechprobe.corpus.records import Corpus, Utterance
 from speechprobe.corpus.sources import Source
 from speechprobe.errors import Unusable
-from speechprobe.progress import bar
+from speechprobe.progress import bar, log
 from speechprobe.storage.digest import digest
 from speechprobe.storage.shards import Entry
 from speechprobe.workflows.job import Job
@@ -40,7 +40,9 @@ class Recordings:
         return replace(self, corpus=_nonempty(job, self.corpus, [u for u in self.corpus if u.id in wanted]))
 
 
-def check_audio(job: Job, corpus: Corpus, stage: str = "audio") -> Recordings:
+def check_audio(job: Job, corpus: Corpus) -> Recordings:
+    log.info("%s: %d utterances (%s)", corpus.name, len(corpus), corpus.layout)
+    job.announce()
     sources = list(dict.fromkeys(utterance.audio.source for utterance in corpus))
     digests = {}
     pool = ThreadPoolExecutor(max(job.workers.jobs, 4))
@@ -55,12 +57,12 @@ def check_audio(job: Job, corpus: Corpus, stage: str = "audio") -> Recordings:
     for utterance in corpus:
         audio = utterance.audio
         if isinstance(content := digests[audio.source], Unusable):
-            job.skip(utterance.id, stage, str(content))
+            job.skip(utterance.id, "audio", str(content))
         else:
             keys[utterance.id] = digest([LOADER_VERSION, content, audio.start, audio.end, audio.channel])
             items[keys[utterance.id]] = audio
     step = Step("audio", "Checking audio", {"version": 1}, _inspect, Needs(batch=32))
-    facts = Stage(job, step, items).records(keys, stage)
+    facts = Stage(job, step, items).records(keys, "audio")
     return Recordings(_nonempty(job, corpus, [u for u in corpus if u.id in facts]), keys, facts)
 
 

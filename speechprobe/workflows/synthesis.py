@@ -1,6 +1,7 @@
 """`synthesize`: a corpus of synthetic speech from sentences, with Piper voices."""
 
 import itertools
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -40,11 +41,8 @@ def synthesize(
     Voices are Piper names or .onnx files. They take turns, or with ``every_voice`` each speaks every sentence. With
     ``vary``, each clip gets its own tempo and pitch shift, which the manifest records.
     """
-    texts = (
-        [text.strip() for text in sentences]
-        if isinstance(sentences, list | tuple)
-        else list(read_lines(Path(sentences)))
-    )  # type: ignore[arg-type]
+    lines = read_lines(Path(sentences)) if isinstance(sentences, str | os.PathLike) else sentences
+    texts = [line.strip() for line in lines]
     if not texts or not all(any(map(str.isalnum, text)) for text in texts):
         raise InputError("Give at least one sentence, and words in each.")
     files = {Path(voice).name.removesuffix(".onnx"): _voice_file(voice) for voice in as_list(voices) or VOICES}

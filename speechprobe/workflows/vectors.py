@@ -77,7 +77,7 @@ def open_models(
     """Find and check the models. One that the cache has not met before is loaded, to learn its layers."""
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
-    given = models if isinstance(models, list | tuple) else [models]
+    given: Any = models if isinstance(models, list | tuple) else [models]
     checkpoints = list(dict.fromkeys(map(find_model, given)))
     if not checkpoints:
         raise InputError("Name at least one model.")

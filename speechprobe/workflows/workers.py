@@ -1,7 +1,9 @@
 """Where tasks run: threads or processes on this machine, or a Ray cluster. A task is a pure function of its item."""
 
+import logging
 import os
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+from urllib.parse import urlsplit
 
 import loky
 import psutil
@@ -82,8 +85,10 @@ class Workers:
             raise InputError("--ray needs the ray extra: pip install '.[ray]' in speechprobe's folder.") from error
         if not ray.is_initialized():
             try:
-                ray.init(address=address, logging_level="ERROR", log_to_driver=False)
-            except (ConnectionError, ValueError) as error:
+                if (place := urlsplit(address if "//" in address else f"//{address}")).port:
+                    socket.create_connection((place.hostname, place.port), 10).close()  # Ray would retry for minutes
+                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+            except (OSError, ValueError) as error:
                 raise InputError(f"No Ray cluster answers at {address}: {first_line(error)}") from error
             self._cleanup.callback(ray.shutdown)
         return ray

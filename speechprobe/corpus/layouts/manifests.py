@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from speechprobe.corpus.folder import Folder, default_ids, read_text, recipe_bases
+from speechprobe.corpus.folder import Folder, read_text, recipe_bases
 from speechprobe.corpus.layouts import common_voice, lhotse, parquet
-from speechprobe.corpus.manifest import HEADERS, from_rows
+from speechprobe.corpus.manifest import HEADERS, from_rows, name_by_audio
 from speechprobe.corpus.records import Utterance
 from speechprobe.corpus.tables import find_header, read_delimited, read_json
 from speechprobe.errors import InputError, listed
@@ -54,5 +54,8 @@ def _joined(folder: Folder, files: list[Path]) -> list[Utterance]:
     paths = [u.audio.source for u in utterances if isinstance(u.audio.source, Path)]
     if len(files) > 1 and [u.id for u in utterances] == [path.stem for path in paths]:
         # Stems that were distinct within each file may collide between them.
-        return [replace(u, id=name) for u, name in zip(utterances, default_ids(paths), strict=True)]
+        return [
+            replace(u, id=name)
+            for u, name in zip(utterances, name_by_audio([u.audio for u in utterances]), strict=True)
+        ]
     return utterances

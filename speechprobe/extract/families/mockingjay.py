@@ -18,7 +18,11 @@ from speechprobe.extract.encoder import Encoder, Window, block_taps
 from speechprobe.extract.mel import RATE, LogMel
 from speechprobe.extract.weights import load_state, read_torch_file
 
-_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+_SETTINGS = {  # old files store some numbers as text
+    **dict.fromkeys(("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"), int),
+    **dict.fromkeys(("layer_norm_eps", "hidden_dropout_prob", "attention_probs_dropout_prob"), float),
+    "hidden_act": str,
+}
 _EPSILON = 1e-10
 
 
@@ -27,15 +31,8 @@ class _Network(nn.Module):
 
     def __init__(self, inputs: int, settings: Mapping[str, Any]):
         super().__init__()
-        self.config = BertConfig(
-            **{name: int(settings[name]) for name in _SIZES},
-            **{
-                name: float(settings[name])
-                for name in ("layer_norm_eps", "hidden_dropout_prob", "attention_probs_dropout_prob")
-            },
-            hidden_act=settings["hidden_act"],
-            attn_implementation="sdpa",
-        )
+        known: dict[str, Any] = {name: kind(settings[name]) for name, kind in _SETTINGS.items()}
+        self.config = BertConfig(**known | {"attn_implementation": "sdpa"})
         width = self.config.hidden_size
         self.input_representations = nn.ModuleDict(
             {"spec_transform": nn.Linear(inputs, width), "LayerNorm": nn.LayerNorm(width, self.config.layer_norm_eps)}

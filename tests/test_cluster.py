@@ -1,0 +1,72 @@
+"""A two-node Ray cluster on loopback, and shards, give the local result."""
+
+import os
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import speechprobe
+from speechprobe.workflows import vectors
+
+STUDY = {"targets": ["mean_pitch", "height"], "layers": ["conv7", "layer2"]}
+
+
+@pytest.fixture(scope="module")
+def local(manifest, model):
+    return speechprobe.run(manifest, model, **STUDY).table
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system, this keeps Ray on loopback
+    import ray
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+    nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    nodes.add_node(**node)
+    yield nodes.address
+    ray.shutdown()
+    nodes.shutdown()
+
+
+def test_a_cluster_gives_the_local_result_although_a_worker_is_killed(
+    cluster, local, manifest, model, tmp_path, monkeypatch
+):
+    log = tmp_path / "log"
+
+    def extract_or_die(*arguments):
+        import ray
+
+        from speechprobe.workflows.vectors import _extract
+
+        with log.open("a") as file:
+            print(ray.get_runtime_context().get_node_id(), os.getpid(), file=file)
+        if len(log.read_text().splitlines()) >= 20 and not Path(f"{log}.killed").exists():
+            Path(f"{log}.killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return _extract(*arguments)
+
+    monkeypatch.setattr(vectors, "_extract", extract_or_die)
+    found = speechprobe.run(manifest, model, **STUDY, cache=tmp_path / "cache", ray=cluster)
+    pd.testing.assert_frame_equal(found.table, local, atol=1e-5)
+    nodes, workers = map(set, zip(*map(str.split, log.read_text().splitlines()), strict=True))
+    assert Path(f"{log}.killed").exists()
+    assert len(nodes) == 2
+    assert str(os.getpid()) not in workers
+    assert len(workers) <= 4  # workers, and so their models, outlive their tasks
+
+
+def test_two_shards_give_the_local_result(local, manifest, model, tmp_path, cli, monkeypatch):
+    for shard in (1, 2):
+        arguments = "--model", model, "--targets", "mean_pitch,height", "--out", tmp_path / "out", "--cache", tmp_path
+        assert cli("run", manifest, *arguments, "--shard", f"{shard}/2")[0] == 0
+        assert (
+            speechprobe.cache_list(tmp_path).set_index("step").at["Extracting small-wav2vec2", "entries"] == 24 * shard
+        )
+    assert not (tmp_path / "out").exists()
+    monkeypatch.setattr(vectors, "_extract", lambda *_: pytest.fail("a model ran"))
+    pd.testing.assert_frame_equal(speechprobe.run(manifest, model, **STUDY, cache=tmp_path).table, local, atol=1e-5)
