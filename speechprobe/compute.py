@@ -57,6 +57,13 @@ def has_onednn() -> bool:
     return all(torch.allclose(result, expected, atol=1e-5) for result in (linear_result, convolved[0].T))
 
 
+def has_bfloat16(device: str) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
+    if device == "cpu":
+        return has_onednn() and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def pack(weight: Tensor) -> Tensor:
     """A fixed weight in the layout that `linear` reads fastest."""
     if weight.is_cpu and has_onednn():

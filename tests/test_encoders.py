@@ -9,6 +9,7 @@ import soxr
 import torch
 
 import speechprobe
+from speechprobe.compute import has_bfloat16
 from tests import reference
 from tests.builders import CHECKPOINTS, voice, write_audio
 
@@ -138,3 +139,11 @@ def test_the_plain_model_gives_gradients(audio_model):
     encoder.frames(voice(0.5, rate=encoder.rate), [last], grad=True)[last].square().mean().backward()
     moved = [parameter.grad is not None for parameter in encoder.model.parameters()]
     assert sum(moved) > 0.8 * len(moved)
+
+
+@pytest.mark.skipif(not has_bfloat16("cpu"), reason="this processor has no bfloat16")
+def test_fast_precision_stays_within_one_percent_and_has_its_own_cache_entries(data):
+    corpus = speechprobe.read_corpus(data / "speechocean762", limit=6)
+    exact, fast = (speechprobe.embed(corpus, "wav2vec2", precision=p, device="cpu") for p in ("exact", "fast"))
+    errors = [reference.relative_error(fast[layer][row], exact[layer][row]) for layer in exact for row in range(6)]
+    assert 1e-4 < max(errors) < 1e-2

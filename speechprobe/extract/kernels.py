@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
@@ -40,15 +41,30 @@ def _replace_forward(module: nn.Module, forward: Callable[..., Tensor]) -> None:
 
 
 def _accelerate(module: Any, gelu: bool) -> bool:
-    if "forward" in vars(module):
+    if "forward" in vars(module) or not is_product(module):
         return False
-    if type(module) is nn.Linear and module.out_features >= _SMALLEST_PACKED:
-        activation = "gelu" if gelu else "none"
-        _replace_forward(module, partial(linear, weight=pack(module.weight), bias=module.bias, activation=activation))
-    elif isinstance(module, nn.Conv1d) and module.padding_mode == "zeros" and not isinstance(module.padding, str):
-        geometry = module.stride[0], module.padding[0], module.dilation[0], module.groups
-        _replace_forward(module, partial(PackedConvolution(module.weight, module.bias, *geometry), gelu=gelu))
-    return "forward" in vars(module)
+    module.fused_gelu = gelu
+    _replace_forward(module, kernel(module, torch.float32))
+    return True
+
+
+def is_product(module: nn.Module) -> bool:
+    """Whether `kernel` serves the module."""
+    if isinstance(module, nn.Conv1d):
+        return module.padding_mode == "zeros" and not isinstance(module.padding, str) and module.weight.is_cpu
+    return type(module) is nn.Linear and module.out_features >= _SMALLEST_PACKED
+
+
+def kernel(module: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """A linear or convolutional module's forward method, computed in ``dtype`` from float32 to float32."""
+    weight, bias = module.weight.to(dtype), None if module.bias is None else module.bias.to(dtype)
+    gelu = getattr(module, "fused_gelu", False)
+    if isinstance(module, nn.Linear):
+        product = partial(linear, weight=pack(weight), bias=bias, activation="gelu" if gelu else "none")
+    else:
+        geometry: Any = module.stride[0], module.padding[0], module.dilation[0], module.groups
+        product = partial(PackedConvolution(weight, bias, *geometry), gelu=gelu)
+    return product if dtype == torch.float32 else lambda states: product(states.to(dtype)).float()
 
 
 def _fusable_pairs(module: nn.Module) -> list[tuple[nn.Module, nn.Module]]:

@@ -31,13 +31,18 @@ def load(checkpoint: Checkpoint, device: str = "cpu", tuned: bool = True) -> Enc
     return encoder
 
 
-def resident(checkpoint: Checkpoint, device: str, precision: str = "exact") -> Encoder:
-    """The process's one loaded model, which its threads share."""
+def resident(checkpoint: Checkpoint, device: str, lowered: tuple[str, ...] = ()) -> Encoder:
+    """The process's one loaded model, which its threads share. The ``lowered`` products run in bfloat16."""
     with _lock:
-        if (checkpoint, device) not in _resident:
+        if (key := (checkpoint, device, lowered)) not in _resident:
             _resident.clear()
-            _resident[checkpoint, device] = load(checkpoint, device)
-        return _resident[checkpoint, device]
+            encoder = load(checkpoint, device)
+            if lowered:
+                from speechprobe.extract.precision import lower
+
+                lower(encoder, lowered)
+            _resident[key] = encoder
+        return _resident[key]
 
 
 def release() -> None:

@@ -69,7 +69,7 @@ class Method:
                 inputs = vectors if isinstance(vectors, Tensor) else vectors(fold, seed)
                 test, positions = inputs[torch.from_numpy(fold.test)], np.flatnonzero(split.test_folds == number)
                 for fitted in self.fit(inputs, labels, fold, seed):
-                    readout.predictions[repeat][np.ix_(positions, fitted.columns)] = fitted.predict(test)
+                    readout.predictions[repeat][positions[:, None], fitted.columns] = fitted.predict(test)
                     readout.validation[repeat, number, fitted.columns] = fitted.validation_loss
         return readout
 

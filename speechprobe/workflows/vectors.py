@@ -1,7 +1,7 @@
 """A model's pooled vectors or frame states for a corpus, through the cache."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Union
@@ -49,12 +49,15 @@ class Pooling:
 
 @dataclass(frozen=True)
 class Model:
-    """A checkpoint, the layers that are wanted of it, and those that are computed and cached together."""
+    """A checkpoint, the layers that are wanted of it, and those that are computed and cached together.
+
+    ``lowered`` names the products that run in bfloat16.
+    """
 
     checkpoint: Checkpoint
     wanted: Sequence[Layer]
     computed: Sequence[Layer]
-    precision: str = "exact"
+    lowered: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -92,7 +95,8 @@ def open_models(
     opened = []
     for checkpoint, own in zip(checkpoints, found.values(), strict=True):
         names = matching(patterns, [layer.name for layer in own])
-        model = Model(checkpoint, [layer for layer in own if layer.name in names], own, precision)
+        lowered = _lowerable(job, checkpoint) if precision == "fast" else ()
+        model = Model(checkpoint, [layer for layer in own if layer.name in names], own, lowered)
         if pooling.unit in ("word", "phone") and not all(layer.hop for layer in model.wanted):
             raise InputError(f"{model.name} has no time axis, so it cannot be pooled by {pooling.unit}.")
         # Utterance vectors are small, so all layers are kept for later runs.
@@ -152,7 +156,7 @@ def get_vectors(
         "version": _VERSION,
         "layers": [layer.name for layer in model.computed],
         "pooling": "frames" if pooling.unit == "frame" else "mean+std" if pooling.deviation else "mean",
-        "precision": model.precision,
+        "precision": {"bfloat16": model.lowered} if model.lowered else "exact",
     }
     task = partial(_extract, model, pooling, job.asked_device)
     stage = Stage(job, Step("vectors", f"Extracting {model.name}", recipe, task, _needs(job, model)), items)
@@ -181,14 +185,33 @@ def _needs(job: Job, model: Model) -> Needs:
     return Needs(torch=True, at_once=at_once, batch=4 if job.on_cluster else 1)
 
 
-def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:
-    store = Store.open(job.cache, "layers", {"version": _VERSION}, "Layer names and sizes")
-    key = digest(checkpoint.identity())
+def _about_model(job: Job, checkpoint: Checkpoint, label: str, find: Callable[["Encoder"], Any], *context: str) -> Any:
+    """A fact that takes a loaded model to find, and is then remembered."""
+    store = Store.open(job.cache, "models", {"version": _VERSION, "fact": label}, label)
+    key = digest(checkpoint.identity(), context)
     if key not in store:
         from speechprobe.extract.loading import resident
 
-        store.add({key: Entry(resident(checkpoint, job.device).layers)})
-    return [Layer(*layer) for layer in store.record(key)]
+        store.add({key: Entry(find(resident(checkpoint, job.device)))})
+    return store.record(key)
+
+
+def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:
+    return [Layer(*layer) for layer in _about_model(job, checkpoint, "Layer sizes", lambda encoder: encoder.layers)]
+
+
+def _lowerable(job: Job, checkpoint: Checkpoint) -> tuple[str, ...]:
+    from speechprobe.compute import has_bfloat16
+
+    def find(encoder: "Encoder") -> list[str]:
+        from speechprobe.extract.precision import find_lowerable
+
+        return find_lowerable(encoder)
+
+    if checkpoint.built is not None or not has_bfloat16(job.device):
+        job.note(f"--precision fast needs bfloat16 hardware and a built-in family, so {checkpoint.name} runs exactly.")
+        return ()
+    return tuple(_about_model(job, checkpoint, "Products safe in bfloat16", find, job.device.partition(":")[0]))
 
 
 def _extract(model: Model, pooling: Pooling, device: str | None, item: tuple[Any, Any]) -> Entry:
@@ -196,7 +219,7 @@ def _extract(model: Model, pooling: Pooling, device: str | None, item: tuple[Any
     from speechprobe.extract.loading import resident
     from speechprobe.extract.pooling import check_finite, pool
 
-    encoder = resident(model.checkpoint, choose_device(device), model.precision)
+    encoder = resident(model.checkpoint, choose_device(device), model.lowered)
     signal = item[0] if encoder.rate is None else item[0].load(encoder.rate)
     if pooling.unit == "frame":
         frames = encoder.frames(signal, [layer.name for layer in model.computed])

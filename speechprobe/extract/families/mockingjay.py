@@ -32,7 +32,7 @@ class _Network(nn.Module):
     def __init__(self, inputs: int, settings: Mapping[str, Any]):
         super().__init__()
         known: dict[str, Any] = {name: kind(settings[name]) for name, kind in _SETTINGS.items()}
-        self.config = BertConfig(**known | {"attn_implementation": "sdpa"})
+        self.config = BertConfig.from_dict(known, attn_implementation="sdpa")
         width = self.config.hidden_size
         self.input_representations = nn.ModuleDict(
             {"spec_transform": nn.Linear(inputs, width), "LayerNorm": nn.LayerNorm(width, self.config.layer_norm_eps)}

@@ -1,0 +1,83 @@
+"""The command, cold and warm, against the plain ways in sequence."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+
+import speechprobe
+from benchmarks.extraction import WAV2VEC2
+from benchmarks.harness import compare, measure
+from speechprobe.probing.splits import Design
+from speechprobe.workflows import materials, study
+from tests import reference
+
+UTTERANCES = 50
+
+
+def command(*arguments):
+    return measure(
+        lambda: subprocess.run(
+            [sys.executable, "-m", "speechprobe", *map(str, arguments)], capture_output=True, check=True
+        )
+    )
+
+
+def cold(data):
+    """The baseline is spared alignment, the other targets, baselines, intervals, figures and start-up."""
+    corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=UTTERANCES)
+    with tempfile.TemporaryDirectory() as scratch:
+        speechprobe.download("spacy", cache=scratch)
+        run = (
+            "run",
+            data / "LibriSpeech",
+            "--limit",
+            UTTERANCES,
+            "--model",
+            WAV2VEC2,
+            "--cache",
+            scratch,
+            "--out",
+            f"{scratch}/out",
+        )
+        ours = command(*run)
+        targets = pd.read_csv(Path(scratch, "out/targets.csv")).select_dtypes("number")
+
+        def plain():
+            states, audio = reference.publisher(WAV2VEC2), [utterance.audio.load(16000) for utterance in corpus]
+            vectors = pd.DataFrame([reference.means(states(samples)) for samples in audio])
+            list(map(reference.acoustic_targets, audio))
+            for fold in Design.of(UTTERANCES, corpus.column("speaker"), None, None).split(0).folds:
+                for layer in map(np.stack, vectors.to_numpy().T):
+                    for target in targets.loc[:, targets.iloc[fold.train].nunique() > 1].to_numpy().T:
+                        reference.single_probe(layer, target, *fold)
+
+        compare(f"whole run, cold, {UTTERANCES} utterances", measure(plain), ours)
+        for name, arguments in {
+            "the same run again": run,
+            "with one more target": (*run, "--targets", "all,gender"),
+            "redrawing": ("report", f"{scratch}/out", "--out", f"{scratch}/redrawn"),
+            "--help": ("--help",),
+        }.items():
+            print(f"{name}: {command(*arguments).seconds:.2f} s", flush=True)
+        _share_of_baselines(corpus, scratch, ours.seconds)
+
+
+def _share_of_baselines(corpus, cache, whole):
+    """Log-mel extraction, the baselines' probes and all scoring, with everything else already cached."""
+    speechprobe.cache_remove("probes,log-mel", cache)
+    gather = materials.Materials.study
+
+    def without_baselines(self):
+        found, inputs = gather(self)
+        return found, [one for one in inputs if not one.model.startswith(study.BASELINE)]
+
+    with patch.object(materials.Materials, "study", without_baselines):
+        speechprobe.run(corpus, WAV2VEC2, cache=cache)
+    speechprobe.cache_remove("log-mel", cache)
+    added = measure(lambda: speechprobe.run(corpus, WAV2VEC2, cache=cache)).seconds
+    print(f"baselines and intervals: at most {added:.1f} s, which adds {added / (whole - added):.0%} to the cold run")

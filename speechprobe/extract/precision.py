@@ -1,0 +1,67 @@
+"""``--precision fast``: bfloat16 for the products that a model can bear it in, found by a check on fixed input."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from speechprobe.compute import threads
+from speechprobe.corpus.audio import Audio
+from speechprobe.extract.encoder import Encoder
+from speechprobe.extract.kernels import is_product, kernel
+from speechprobe.extract.pooling import pool
+from speechprobe.progress import bar
+
+# Half of what is promised, since other speech is not the check's. Short clips average least and so err most.
+ALLOWED_ERROR = 5e-3
+_SPEECH = Path(__file__).with_name("check.flac")  # two Piper voices (ljspeech and john), 2 s of each
+_TEXTS = ("Two foxes live here.", "The geologist explained how the valley had formed.")
+
+
+def lower(encoder: Encoder, names: Sequence[str]) -> None:
+    with threads(1):
+        for name in names:
+            module: Any = encoder.model.get_submodule(name)
+            module.forward = kernel(module.requires_grad_(False), torch.bfloat16)
+
+
+def find_lowerable(encoder: Encoder) -> list[str]:
+    """Try all the products at once, and halve any set that takes a layer past the allowed error."""
+    signals: Any = np.array_split(Audio(_SPEECH).load(encoder.rate), 2) if encoder.rate else _TEXTS
+    modules: dict[str, Any] = {name: module for name, module in encoder.model.named_modules() if is_product(module)}
+    exact = [pool(encoder, signal, encoder.layers) for signal in signals]
+    originals = {name: module.forward for name, module in modules.items()}
+
+    def is_close() -> bool:
+        return all(
+            np.linalg.norm(vector - expected[layer]) <= ALLOWED_ERROR * np.linalg.norm(expected[layer])
+            for signal, expected in zip(signals, exact, strict=True)
+            for layer, vector in pool(encoder, signal, encoder.layers).items()
+        )
+
+    def restore(names: Sequence[str]) -> None:
+        for name in names:
+            modules[name].forward = originals[name]
+
+    def search(names: list[str], progress: Any) -> list[str]:
+        lower(encoder, names)
+        if (close := is_close()) or len(names) == 1:
+            progress.update(len(names))
+        if close:
+            return names
+        restore(names)
+        # Late products go first: their errors reach fewer layers.
+        return (
+            []
+            if len(names) == 1
+            else search(names[len(names) // 2 :], progress) + search(names[: len(names) // 2], progress)
+        )
+
+    try:
+        with closing(bar("Checking bfloat16", len(modules))) as progress:
+            return sorted(search(list(modules), progress))
+    finally:
+        restore(list(modules))
