@@ -42,7 +42,7 @@ def worst_error(found, expected):
     errors = (
         reference.relative_error(found[layer][row], own[layer]) for row, own in enumerate(expected) for layer in own
     )
-    return f"worst error {max(errors):.0e}"
+    return f"worst error {max(errors):.1e}"
 
 
 def transformers_loop(data):

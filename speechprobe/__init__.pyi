@@ -7,6 +7,7 @@ from .extract.families.custom import TorchEncoder as TorchEncoder
 from .features.settings import Thresholds as Thresholds
 from .report import figures as figures
 from .report import tables as tables
+from .report.mos import MosResults as MosResults
 from .report.results import Results as Results
 from .workflows.alignments import align as align
 from .workflows.comparing import compare as compare
@@ -19,6 +20,9 @@ from .workflows.housekeeping import cache_remove as cache_remove
 from .workflows.housekeeping import cache_verify as cache_verify
 from .workflows.listings import list_models as list_models
 from .workflows.listings import list_targets as list_targets
+from .workflows.mos_scoring import predict_mos as predict_mos
+from .workflows.mos_scoring import score_mos as score_mos
+from .workflows.mos_training import train_mos as train_mos
 from .workflows.outcomes import Embeddings as Embeddings
 from .workflows.publishing import load_results as load_results
 from .workflows.publishing import make_report as make_report

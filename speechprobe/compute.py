@@ -7,6 +7,7 @@ through private operators, so this file is the only one that names them, and eac
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,6 +79,26 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, activation:
         return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, activation, [], algorithm)
     result = functional.linear(rows, weight, bias)
     return result if activation == "none" else getattr(functional, activation)(result)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        context.save_for_backward(rows, weight)
+        return linear(rows, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *slopes: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        (rows, weight), (slope,) = context.saved_tensors, slopes
+        by_rows = linear(slope, weight.T) if context.needs_input_grad[0] else None
+        return by_rows, linear(slope.T, rows.T), slope.sum(0)
+
+
+class TrainableLinear(torch.nn.Linear):
+    """`nn.Linear` for (rows, width) inputs, with all three of its products through `linear`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _Product.apply(input, self.weight, self.bias)
 
 
 class PackedConvolution:

@@ -20,7 +20,7 @@ def _take(options: Options, *names: str) -> Options:
     return {name: options.pop(name) for name in names if name in options}
 
 
-def _prepared(options: Options, keeps_seed: bool = False) -> Options:
+def _prepared(options: Options, keeps_seed: bool = False, rated: bool = False) -> Options:
     """The options with the corpus read and the thresholds gathered."""
     from speechprobe.workflows.job import check_destination
 
@@ -28,7 +28,10 @@ def _prepared(options: Options, keeps_seed: bool = False) -> Options:
         if file and Path(file).is_file():
             check_destination(file, options["corpus"])
     seed = options.get("seed", 0) if keeps_seed else options.pop("seed", 0)
-    reading = _take(options, "language", "allow_commands") | {"seed": seed}
+    reading = _take(options, "language", "allow_commands") | {
+        "seed": seed,
+        "average": options.get("label", "mos") if rated else None,
+    }
     speakers = options.pop("speakers").split(",") if "speakers" in options else None
     options["corpus"] = speechprobe.read_corpus(
         options["corpus"], speakers=speakers, **_take(options, "limit"), **reading
@@ -46,7 +49,7 @@ def _print_results(results: Any, options: Options) -> None:
     if options.get("shard"):
         print(f"Shard {options['shard']} is cached. Once all are, run the same command without --shard.")
     else:
-        print(f"{results!r}\nReport: {Path(options['out'], 'report.html')}")
+        print(repr(results) + (f"\nReport: {Path(options['out'], 'report.html')}" if "out" in options else ""))
     print(skipped_line(results.skipped))
 
 
@@ -65,9 +68,9 @@ def _print_table(table: pd.DataFrame) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def _study(function: str) -> Callable[[Options], None]:
+def _study(function: str, rated: bool = False) -> Callable[[Options], None]:
     def command(options: Options) -> None:
-        options = _prepared(options, keeps_seed=True)
+        options = _prepared(options, keeps_seed=True, rated=rated)
         _print_results(getattr(speechprobe, function)(**options), options)
 
     return command
@@ -102,9 +105,18 @@ def _align(options: Options) -> None:
     _print_done(f"{len(alignments)} TextGrids written to {options['out']}.", alignments.skipped)
 
 
-def _predict(options: Options) -> None:
-    table = speechprobe.predict(**_prepared(options))
-    _print_done(f"{len(table)} predictions written to {options['out']}.", table.attrs["skipped"])
+def _predict(function: str) -> Callable[[Options], None]:
+    def command(options: Options) -> None:
+        table = getattr(speechprobe, function)(**_prepared(options))
+        _print_done(f"{len(table)} predictions written to {options['out']}.", table.attrs["skipped"])
+
+    return command
+
+
+def _score_mos(options: Options) -> None:
+    each = [_prepared(options | {"corpus": corpus}, rated=True) for corpus in options.pop("corpora")]
+    corpora = [own.pop("corpus") for own in each]
+    _print_results(speechprobe.score_mos(corpora=corpora, **each[0]), options)
 
 
 def _verify(options: Options) -> None:
@@ -118,7 +130,10 @@ COMMANDS: dict[str, Callable[[Options], None]] = {
     "run": _study("run"),
     "select": _study("select_layer"),
     "compare": _study("compare"),
-    "predict": _predict,
+    "predict": _predict("predict"),
+    "mos train": _study("train_mos", rated=True),
+    "mos predict": _predict("predict_mos"),
+    "mos score": _score_mos,
     "report": lambda options: _print_results(speechprobe.make_report(**options), options),
     "extract": _extract,
     "features": _features,

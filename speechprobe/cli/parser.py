@@ -108,6 +108,11 @@ def build_parser() -> argparse.ArgumentParser:
         out={"required": False, "help": "where LibriSpeech/ goes (here)"},
         mirror={"metavar": "URL", "help": "another OpenSLR resources address"},
     )
+    _add_mos(
+        _command(commands, "mos", "train, apply and score MOS predictors").add_subparsers(
+            required=True, metavar="ACTION"
+        )
+    )
     cache = _command(commands, "cache", "list, verify or remove what is cached").add_subparsers(
         required=True, metavar="ACTION"
     )
@@ -122,3 +127,47 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _command(commands, "list", "show the models or targets", "what", what={"choices": ["models", "targets"]})
     return parser
+
+
+def _add_mos(actions: Any) -> None:
+    label = {"required": False, "help": "the column of ratings (mos)"}
+    moved = _MODELS | _MOVED_MODEL
+    _command(
+        actions,
+        "train",
+        "train a predictor on rated speech",
+        "corpus --model --label --out --layer --head --finetune --protocol --scale --epochs --seeds --log-gradients "
+        f"{SPLITTING} {READING} {RESOURCES}",
+        model=_MODELS | {"help": "short name, hub id or local checkpoint; repeat to join encoders"},
+        label=label,
+        layer={
+            "action": "append",
+            "metavar": "NAME",
+            "help": "a layer, or best (default), mix, average, last or paper",
+        },
+        head={"choices": ["ridge", "attention"], "help": "by default the better on validation data"},
+        finetune={"action": "store_true", "help": "train the encoder too"},
+        scale={"nargs": 2, "type": float, "metavar": ("LOW", "HIGH"), "help": "(1 5, or the usual scale that fits)"},
+        epochs={"type": int, "metavar": "N", "help": "most epochs of the attention head"},
+        log_gradients={"type": int, "metavar": "STEPS", "help": "log each branch's gradient size this often"},
+    )
+    _command(
+        actions,
+        "predict",
+        "rate new speech",
+        f"predictor corpus --out --model {READING} {RESOURCES}",
+        predictor={"metavar": "DIR", "help": "the folder that mos train wrote"},
+        out=_CSV,
+        model=moved,
+    )
+    _command(
+        actions,
+        "score",
+        "measure agreement with listeners on other corpora",
+        f"predictors corpora --label --out --model {READING} {RESOURCES}",
+        predictors={"metavar": "DIR", "help": "a predictor's folder, or a folder of them"},
+        corpora={"nargs": "+", "metavar": "CORPUS", "help": "rated corpora"},
+        label=label,
+        out={"required": False, "help": "folder for tables and figures"},
+        model=moved,
+    )

@@ -21,7 +21,7 @@ AUDIO_SUFFIXES = DECODABLE | NEEDS_CONVERSION
 LONGEST_SECONDS = 4 * 3600
 SILENT_RANGE = 1e-4  # peak to peak: three steps of 16-bit audio, so that dither counts as silence
 END_TOLERANCE = 0.1  # seconds by which a segment may overshoot its file; times in manifests are rounded
-_BLOCK_FRAMES = 1 << 22
+_BLOCK_FRAMES = 1 << 20
 _UNKNOWN_SIZE = 0x7FFF0000  # programs that stream a WAV put a size near 2 or 4 GB in its header
 
 
@@ -41,32 +41,34 @@ class Audio:
     def decode(self, rate: int | None = None) -> tuple[np.ndarray, int]:
         """Mono float32 samples and their rate, which by default is the file's own."""
         with _opened(self.source) as file:
-            wanted = self._seek(file)
-            rate = rate or file.samplerate
-            resampler = soxr.ResampleStream(file.samplerate, rate, 1) if rate != file.samplerate else None
-            # libsndfile's MP3 decoder clicks at each new read, so an MP3 is read in one piece.
-            step = wanted if file.format == "MP3" else _BLOCK_FRAMES
-            pieces = []
-            for done in range(0, wanted, step):
-                block = file.read(min(step, wanted - done), "float32", always_2d=True)
-                mono = _downmix(block) if self.channel is None else np.ascontiguousarray(block[:, self.channel])
-                pieces.append(resampler.resample_chunk(mono, last=done + step >= wanted) if resampler else mono)
-        return np.concatenate(pieces), rate
+            rate, pieces = rate or file.samplerate, self._blocks(file)
+            if rate == file.samplerate:
+                return np.concatenate(list(pieces)), rate
+            resampler = soxr.ResampleStream(file.samplerate, rate, 1)
+            resampled = [resampler.resample_chunk(piece) for piece in pieces]
+            return np.concatenate([*resampled, resampler.resample_chunk(np.zeros(0, np.float32), last=True)]), rate
 
     def inspect(self) -> dict[str, float]:
         """Decode it all, and give its lengths and rate. Raises `Unusable` if it is corrupt, empty or silent."""
-        samples, rate = self.decode()
-        if not len(samples):
+        with _opened(self.source) as file:
+            blocks = np.array([(len(block), block.min(), block.max()) for block in self._blocks(file) if len(block)])
+            rate, frames = file.samplerate, file.frames
+        if not len(blocks):
             raise Unusable("empty: the file holds no samples")
-        if not np.isfinite(samples).all():
+        if not np.isfinite(blocks).all():
             raise Unusable("corrupt: the audio holds NaN or infinite samples")
-        if np.ptp(samples) < SILENT_RANGE:
+        if np.ptp(blocks[:, 1:]) < SILENT_RANGE:
             raise Unusable("silent: the audio holds no signal")
-        seconds = recording_seconds = len(samples) / rate
-        if self.start or self.end is not None:
-            with _opened(self.source) as file:
-                recording_seconds = file.frames / rate
-        return {"seconds": seconds, "recording_seconds": recording_seconds, "rate": rate}
+        seconds, is_segment = blocks[:, 0].sum() / rate, self.start or self.end is not None
+        return {"seconds": seconds, "recording_seconds": frames / rate if is_segment else seconds, "rate": rate}
+
+    def _blocks(self, file: soundfile.SoundFile) -> Iterator[np.ndarray]:
+        wanted = self._seek(file)
+        # libsndfile's MP3 decoder clicks at each new read, so an MP3 is read in one piece.
+        step = wanted if file.format == "MP3" else _BLOCK_FRAMES
+        for done in range(0, wanted, step):
+            block = file.read(min(step, wanted - done), "float32", always_2d=True)
+            yield _downmix(block) if self.channel is None else np.ascontiguousarray(block[:, self.channel])
 
     def _seek(self, file: soundfile.SoundFile) -> int:
         """Go to the start and give the number of frames to read."""

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
 
-from speechprobe.corpus.records import Corpus
+from speechprobe.corpus.audio import Audio
+from speechprobe.corpus.records import Corpus, Utterance
 from speechprobe.errors import InputError
 
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "#div/0!", "#value!"}
@@ -46,6 +49,23 @@ def read_label(corpus: Corpus, name: str) -> pd.Series:
         places = [f"{corpus.name}, utterance {utterance}" for utterance in corpus.ids]
         return pd.Series(read_numbers(cells, column, places), corpus.ids, name=column)
     return pd.Series(pd.Categorical([cell or None for cell in cells]), corpus.ids, name=column)
+
+
+def averaged(utterances: Sequence[Utterance], column: str | None) -> Sequence[Utterance]:
+    """One utterance for each audio, with the mean of its rows' values in ``column``."""
+    if column is None or len({utterance.audio for utterance in utterances}) == len(utterances):
+        return utterances
+    name = next((name for u in utterances for name in u.labels if name.casefold() == column.casefold()), column)
+    values = read_numbers([u.labels.get(name) for u in utterances], name, [f"utterance {u.id}" for u in utterances])
+    rows: dict[Audio, tuple[Utterance, list[float]]] = {}
+    for utterance, value in zip(utterances, values.tolist(), strict=True):
+        first, own = rows.setdefault(utterance.audio, (utterance, []))
+        if first.split != utterance.split:
+            raise InputError(
+                f"The ratings of {first.id} lie in different splits, so it would be trained and tested on."
+            )
+        own += [] if np.isnan(value) else [value]
+    return [replace(u, labels={**u.labels, name: repr(fmean(own))}) if own else u for u, own in rows.values()]
 
 
 def label_kind(name: str) -> tuple[str, str | None]:

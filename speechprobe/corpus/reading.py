@@ -11,6 +11,7 @@ import pandas as pd
 
 from speechprobe.corpus.audio import AUDIO_SUFFIXES
 from speechprobe.corpus.folder import Folder
+from speechprobe.corpus.labels import averaged
 from speechprobe.corpus.layouts import LAYOUTS, manifests, plain
 from speechprobe.corpus.manifest import frame_rows, from_rows
 from speechprobe.corpus.records import Corpus, Utterance
@@ -29,19 +30,21 @@ def read_corpus(
     limit: int | None = None,
     seed: int = 0,
     allow_commands: bool = False,
+    average: str | None = None,
 ) -> Corpus:
     """Read a folder, a manifest, an audio file, a DataFrame, a list of files or arrays, or a dict of them by id.
 
     Arrays need ``sample_rate``. ``language`` serves utterances that declare none. ``speakers`` keeps only those, and
     ``limit`` takes a speaker-balanced sample drawn with ``seed``. Shell commands in Kaldi and Lhotse files run only
-    with ``allow_commands``.
+    with ``allow_commands``. With ``average``, rows of the same audio, one for each listener, become one with that
+    column's mean.
     """
     if isinstance(source, Corpus):
-        corpus = source
+        corpus = source.having(averaged(source.utterances, average))
     elif isinstance(source, str | os.PathLike):
-        corpus = _read_path(Path(source).expanduser(), allow_commands)
+        corpus = _read_path(Path(source).expanduser(), allow_commands, average)
     else:
-        corpus = Corpus("corpus", _read_memory(source, sample_rate))
+        corpus = Corpus("corpus", averaged(_read_memory(source, sample_rate), average))
     if language:
         corpus = corpus.having(replace(u, language=u.language or language) for u in corpus)
     if speakers:
@@ -81,7 +84,7 @@ def _find_textgrids(corpus: Corpus, root: Path) -> list[Path | None]:
     return [find(utterance) for utterance in corpus]
 
 
-def _read_path(path: Path, allow_commands: bool) -> Corpus:
+def _read_path(path: Path, allow_commands: bool, average: str | None) -> Corpus:
     if not path.exists():
         raise InputError(f"The corpus {path} does not exist.")
     path = Path(os.path.abspath(path))  # workers may have another working folder
@@ -89,14 +92,14 @@ def _read_path(path: Path, allow_commands: bool) -> Corpus:
         is_audio = path.suffix.lower() in AUDIO_SUFFIXES
         utterances = plain.read_files([path]) if is_audio else manifests.read_file(path, allow_commands)
         layout = "audio file" if is_audio else "manifest"
-        corpus = Corpus(f"{path.parent.name}/{path.name}", utterances, layout, path.parent)
+        corpus = Corpus(f"{path.parent.name}/{path.name}", averaged(utterances, average), layout, path.parent)
     else:
         folder = Folder(path, allow_commands)
         readings = ((layout, read(folder)) for layout, read in LAYOUTS.items())
         layout, utterances = next((reading for reading in readings if reading[1]), ("", []))
         if not utterances:
             raise InputError(f"{path} holds no audio files and no manifest.")
-        corpus = Corpus(path.name, utterances, layout, path)
+        corpus = Corpus(path.name, averaged(utterances, average), layout, path)
     return _with_nearby_textgrids(corpus)
 
 

@@ -73,6 +73,7 @@ class Encoder:
         self.model = model.eval()  # in training mode, layerdrop would skip layers
         self.taps, self.rate, self.min_samples = list(taps), rate, min_samples
         self.device = "cpu"
+        self.branches = {"encoder": model}  # the parts whose gradients are logged apart in fine-tuning
         places = defaultdict(list)  # a module with shared weights is tapped once for each call
         for tap in taps:
             places[tap.module, tap.at_input].append(tap)
@@ -130,7 +131,6 @@ class Encoder:
 
     def run(self, window: Window, layers: Iterable[str], receive: Callable[[str, Tensor], None]) -> None:
         """Hand each wanted layer's (frames, width) states to ``receive`` as it is computed, and go no further."""
-        stop_if_asked()
         this_pass = _Pass(set(layers), receive, window.frames)
         token = _current_pass.set(this_pass)
         try:
@@ -182,6 +182,7 @@ def _read(taps: Sequence[Tap], value: Any) -> None:
     this_pass = _current_pass.get()
     if this_pass is None:
         return
+    stop_if_asked()
     call = this_pass.calls[taps[0].name]
     this_pass.calls[taps[0].name] += 1
     if call >= len(taps) or taps[call].name not in this_pass.wanted:

@@ -1,7 +1,10 @@
 """From a checkpoint to an encoder that is ready to run."""
 
+import copy
+import gc
 import importlib
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -17,9 +20,22 @@ _lock = threading.Lock()
 _resident: dict[tuple, Encoder] = {}
 
 
-def load(checkpoint: Checkpoint, device: str = "cpu", tuned: bool = True) -> Encoder:
-    """Without ``tuned``, the model is the publisher's plain one, which can be fine-tuned."""
+def load(
+    checkpoint: Checkpoint,
+    device: str = "cpu",
+    tuned: bool = True,
+    own_copy: bool = False,
+    weights: Mapping[str, torch.Tensor] | None = None,
+) -> Encoder:
+    """Without ``tuned``, the model is the publisher's plain one, which can be fine-tuned.
+
+    An encoder that was built in memory is shared, unless it is an ``own_copy`` or is given other ``weights``.
+    """
     encoder = checkpoint.built or _build(checkpoint)
+    if checkpoint.built and (own_copy or weights):
+        encoder = copy.deepcopy(encoder)
+    if weights:
+        encoder.model.load_state_dict(weights)
     if device.startswith("cuda"):
         full_float32()
     encoder.to(device)
@@ -35,7 +51,7 @@ def resident(checkpoint: Checkpoint, device: str, lowered: tuple[str, ...] = ())
     """The process's one loaded model, which its threads share. The ``lowered`` products run in bfloat16."""
     with _lock:
         if (key := (checkpoint, device, lowered)) not in _resident:
-            _resident.clear()
+            _unload()
             encoder = load(checkpoint, device)
             if lowered:
                 from speechprobe.extract.precision import lower
@@ -47,7 +63,13 @@ def resident(checkpoint: Checkpoint, device: str, lowered: tuple[str, ...] = ())
 
 def release() -> None:
     with _lock:
+        _unload()
+
+
+def _unload() -> None:
+    if _resident:
         _resident.clear()
+        gc.collect()  # hooks tie a model into cycles, which would keep it in memory beside the next
 
 
 def fingerprint(encoder: Encoder) -> tuple[str, str]:

@@ -15,8 +15,8 @@ from speechprobe.extract.kernels import is_product, kernel
 from speechprobe.extract.pooling import pool
 from speechprobe.progress import bar
 
-# Half of what is promised, since other speech is not the check's. Short clips average least and so err most.
-ALLOWED_ERROR = 5e-3
+# Well under the 1e-2 that is aimed at, since other speech is not the check's. Short clips average least and so err most.
+ALLOWED_ERROR = 4e-3
 _SPEECH = Path(__file__).with_name("check.flac")  # two Piper voices (ljspeech and john), 2 s of each
 _TEXTS = ("Two foxes live here.", "The geologist explained how the valley had formed.")
 

@@ -1,6 +1,6 @@
 """A learned weighted sum of layers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -27,6 +27,14 @@ class Mix(NamedTuple):
             weight * scaler(layer) for weight, scaler, layer in zip(self.weights, self.scalers, layers, strict=True)
         )
         return sum(terms, torch.zeros((), device=self.weights.device))
+
+    def tensors(self) -> dict[str, Tensor]:
+        means, gains = map(torch.stack, zip(*self.scalers, strict=True))
+        return {"mix.weights": self.weights, "mix.mean": means, "mix.gain": gains}
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Mix":
+        return cls(list(map(Scaler, tensors["mix.mean"], tensors["mix.gain"])), tensors["mix.weights"])
 
 
 def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int) -> Mix:

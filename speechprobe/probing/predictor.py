@@ -41,9 +41,7 @@ class Predictor:
         tensors = dict(self.probe.scaler._asdict())
         for number, (weight, bias) in enumerate(zip(self.probe.weights, self.probe.biases, strict=True)):
             tensors |= {f"weight.{number}": weight[0], f"bias.{number}": bias[0, :, 0]}
-        if self.mix:
-            means, gains = map(torch.stack, zip(*self.mix.scalers, strict=True))
-            tensors |= {"mix.weights": self.mix.weights, "mix.mean": means, "mix.gain": gains}
+        tensors |= self.mix.tensors() if self.mix else {}
         fields = {"label": self.label, "classes": list(self.classes), "layers": list(self.layers), **self.about}
         save_with_weights(folder, FILES, fields, tensors)
 
@@ -56,9 +54,7 @@ class Predictor:
             [tensors[f"bias.{n}"][None, :, None] for n in depth],
         )
         probe = Fitted([0], Scaler(tensors["mean"], tensors["gain"]), weights, biases, np.full(1, np.nan))
-        mix = None
-        if "mix.weights" in tensors:
-            mix = Mix(list(map(Scaler, tensors["mix.mean"], tensors["mix.gain"])), tensors["mix.weights"])
+        mix = Mix.from_tensors(tensors) if "mix.weights" in tensors else None
         return cls(fields.pop("label"), fields.pop("classes"), fields.pop("layers"), mix, probe, fields)
 
 

@@ -100,6 +100,10 @@ class Design:
                     return name
         return None
 
+    def units(self) -> np.ndarray:
+        """What an interval over all the rows resamples."""
+        return _units(self, np.arange(self.count))[0]
+
     def split(self, seed: int, target_is: str | None = None) -> Split:
         if self.count < FEWEST_UTTERANCES:
             raise InputError(
@@ -201,7 +205,7 @@ def _within_groups(design: Design, seed: int) -> Split:
         folds = [Fold(np.flatnonzero(turn > 1), np.flatnonzero(turn == 1), np.flatnonzero(turn == 0)) for turn in turns]
         description = f"{FOLDS} folds of utterances within each {design.group_name}, which is the target"
         final = Fold(np.flatnonzero(part > 0), folds[0].test, order[:0])
-    return _checked(Split(folds, _units(design, np.arange(design.count))[0], None, description, final))
+    return _checked(Split(folds, design.units(), None, description, final))
 
 
 def _units(design: Design, rows: np.ndarray) -> tuple[np.ndarray, str]:

@@ -83,9 +83,12 @@ class Store:
             return json.loads((self.folder / "recipe.json").read_bytes())["label"]
         return ""
 
-    def add(self, entries: Mapping[str, Entry]) -> None:
+    def describe(self) -> None:
         if not (self.folder / "recipe.json").exists():
             write_json(self.folder / "recipe.json", self._description)
+
+    def add(self, entries: Mapping[str, Entry]) -> None:
+        self.describe()
         self._take_in(write_shard(self.folder, entries))
 
     def read(self, keys: Sequence[str], name: str) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ from speechprobe.corpus.words import without_events
 from speechprobe.errors import InputError
 from speechprobe.probing.splits import Design
 from speechprobe.workflows.job import Job
+from speechprobe.workflows.recordings import Recordings
 
 
 def with_test_set(job: Job, corpus: Corpus, test: Corpus | None, holdout: int | None, seed: int) -> Corpus:
@@ -43,6 +44,15 @@ def design_of(corpus: Corpus, group: str | None, hold_out_sentences: bool = True
     return Design.of(
         len(corpus), groups, sentences, test, validation, (corpus.find_column(group) or group) if group else "speaker"
     )
+
+
+def without_copies(job: Job, recordings: Recordings) -> Recordings:
+    """The same audio under two ids could be trained on and then tested on. A test copy is the one that stays."""
+    originals: dict[str, str] = {}
+    for utterance in sorted(recordings.corpus, key=lambda utterance: utterance.split != "test"):
+        if (original := originals.setdefault(recordings.keys[utterance.id], utterance.id)) != utterance.id:
+            job.skip(utterance.id, "split", f"its audio is a copy of {original}")
+    return recordings.keeping(job, originals.values())
 
 
 def _sentence(utterance: Utterance) -> str | None:

@@ -15,10 +15,9 @@ from speechprobe.probing.labels import Labels
 from speechprobe.probing.method import Method
 from speechprobe.report.results import BASELINE
 from speechprobe.storage.digest import digest
-from speechprobe.workflows.corpus_split import design_of, with_test_set
+from speechprobe.workflows.corpus_split import design_of, with_test_set, without_copies
 from speechprobe.workflows.job import Job, shard_of
 from speechprobe.workflows.readouts import LayerInput
-from speechprobe.workflows.recordings import Recordings
 from speechprobe.workflows.study import Study, baseline, duration_baseline
 from speechprobe.workflows.target_plan import plan_targets
 from speechprobe.workflows.target_values import TargetSettings, TargetSource
@@ -79,8 +78,9 @@ class Materials:
     def study(self) -> tuple[Study, list[LayerInput]]:
         """Every model is probed on the utterances that all of them could take."""
         table, vectors, log_mel = self.gather()
-        recordings = self._without_copies(
-            self.source.recordings.keeping(self.job, set(log_mel.ids).intersection(*(own.ids for own in vectors)))
+        recordings = without_copies(
+            self.job,
+            self.source.recordings.keeping(self.job, set(log_mel.ids).intersection(*(own.ids for own in vectors))),
         )
         ids, spans = recordings.corpus.ids, self.source.spans
         kept = table.index.isin(ids)
@@ -130,14 +130,6 @@ class Materials:
             **provenance,
             "device": self.job.device,
         }
-
-    def _without_copies(self, recordings: Recordings) -> Recordings:
-        """The same audio under two ids could be trained on and then tested on. A test copy is the one that stays."""
-        originals: dict[str, str] = {}
-        for utterance in sorted(recordings.corpus, key=lambda utterance: utterance.split != "test"):
-            if (original := originals.setdefault(recordings.keys[utterance.id], utterance.id)) != utterance.id:
-                self.job.skip(utterance.id, "split", f"its audio is a copy of {original}")
-        return recordings.keeping(self.job, originals.values())
 
 
 def _untrained(model: Model, seed: int) -> Model:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from speechprobe.errors import InputError
 from speechprobe.progress import bar
@@ -18,6 +18,9 @@ from speechprobe.report.tables import all_tables
 from speechprobe.storage.output import OutputFolder
 from speechprobe.workflows.job import PathLike
 from speechprobe.workflows.workers import Needs, Workers
+
+if TYPE_CHECKING:
+    from speechprobe.report.mos import MosResults
 
 _ALWAYS = ("run.json", "report.html", "skipped.csv", "tables/all.tex")
 _TOP_FILES = {
@@ -44,6 +47,13 @@ def write_results(results: Results, target: Path, workers: Workers) -> None:
     write_sheets(all_tables(results), target / "tables")
     (target / "report.html").write_text(probing_page(results), "utf-8")
     write_figures(list(all_figures(replace(results, held_out=None))), target / "figures", workers)
+
+
+def write_mos_results(results: "MosResults", target: Path, workers: Workers) -> None:
+    results.save_data(target)
+    write_sheets(results.tables(), target / "tables")
+    (target / "report.html").write_text(results.html(), "utf-8")
+    write_figures(list(results.figures()), target / "figures", workers)
 
 
 def write_figures(figures: Sequence[tuple[str, Callable[..., Any]]], folder: Path, workers: Workers) -> None:

@@ -34,10 +34,11 @@ _MEMORY_OF_A_PASS = 3 << 29
 
 @dataclass(frozen=True)
 class Pooling:
-    """``unit`` is "utterance", "word", "phone", or "frame" for no pooling."""
+    """``unit`` is "utterance", "word", "phone", or "frame" for none. ``averaged`` frames are the layers' mean."""
 
     unit: str = "utterance"
     deviation: bool = False
+    averaged: bool = False
 
     @classmethod
     def named(cls, name: str) -> "Pooling":
@@ -155,11 +156,19 @@ def get_vectors(
     recipe = model.checkpoint.identity() | {
         "version": _VERSION,
         "layers": [layer.name for layer in model.computed],
-        "pooling": "frames" if pooling.unit == "frame" else "mean+std" if pooling.deviation else "mean",
+        "pooling": "averaged frames"
+        if pooling.averaged
+        else "frames"
+        if pooling.unit == "frame"
+        else "mean+std"
+        if pooling.deviation
+        else "mean",
         "precision": {"bfloat16": model.lowered} if model.lowered else "exact",
     }
     task = partial(_extract, model, pooling, job.asked_device)
-    stage = Stage(job, Step("vectors", f"Extracting {model.name}", recipe, task, _needs(job, model)), items)
+    stage = Stage(
+        job, Step("vectors", f"Extracting {model.name}", recipe, task, needs_of(job, [model.checkpoint])), items
+    )
     release_model()
     usable = stage.records(keys, "extract", prefix=f"{model.name}: ")
     if not usable:
@@ -178,10 +187,9 @@ def release_model() -> None:
         loading.release()
 
 
-def _needs(job: Job, model: Model) -> Needs:
-    built = model.checkpoint.built
+def needs_of(job: Job, checkpoints: Sequence[Checkpoint]) -> Needs:
     fit_in_memory = max(1, psutil.virtual_memory().available // _MEMORY_OF_A_PASS)
-    at_once = 1 if built and not built.shareable else fit_in_memory
+    at_once = fit_in_memory if all(c.built is None or c.built.shareable for c in checkpoints) else 1
     return Needs(torch=True, at_once=at_once, batch=4 if job.on_cluster else 1)
 
 
@@ -215,6 +223,8 @@ def _lowerable(job: Job, checkpoint: Checkpoint) -> tuple[str, ...]:
 
 
 def _extract(model: Model, pooling: Pooling, device: str | None, item: tuple[Any, Any]) -> Entry:
+    import torch
+
     from speechprobe.compute import choose_device
     from speechprobe.extract.loading import resident
     from speechprobe.extract.pooling import check_finite, pool
@@ -223,5 +233,7 @@ def _extract(model: Model, pooling: Pooling, device: str | None, item: tuple[Any
     signal = item[0] if encoder.rate is None else item[0].load(encoder.rate)
     if pooling.unit == "frame":
         frames = encoder.frames(signal, [layer.name for layer in model.computed])
+        if pooling.averaged:  # kept under the first layer's name
+            frames = {model.computed[0].name: torch.stack(list(frames.values())).mean(0)}
         return Entry(arrays={name: check_finite(name, states.float().cpu().numpy()) for name, states in frames.items()})
     return Entry(arrays=pool(encoder, signal, model.computed, item[1], pooling.deviation))

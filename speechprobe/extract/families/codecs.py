@@ -99,4 +99,7 @@ def load_xcodec(path: Path, pretrained: bool) -> Encoder:
         Tap("semantic", codec.encoder_semantic, channels_first=True, hop=hop, first=first),
         Tap("latent", codec.fc),
     ]
-    return CodecEncoder(_XcodecBranches(codec), taps, codec.config.sample_rate, field - 2 * codec.pad)
+    model = _XcodecBranches(codec)
+    encoder = CodecEncoder(model, taps, codec.config.sample_rate, field - 2 * codec.pad)
+    encoder.branches = {"semantic": model.semantic, "acoustic": model.acoustic}
+    return encoder

@@ -1,0 +1,1 @@
+"""The MOS predictor, and how well predictions agree with listeners."""

@@ -1,0 +1,1 @@
+"""MOS prediction from the layers of any encoder."""

@@ -1,0 +1,96 @@
+"""A trained MOS predictor, saved as data only: ``mos.json`` and ``mos.safetensors``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from speechprobe.extract.encoder import Encoder
+from speechprobe.extract.pooling import pool
+from speechprobe.probing.mixing import Mix
+from speechprobe.probing.predictor import load_with_weights, save_with_weights
+from speechprobe.quality.mos.heads import HEADS
+from speechprobe.quality.mos.scale import Scale
+
+FILES = ("mos.json", "mos.safetensors")
+
+
+class Reading(NamedTuple):
+    """What is read of one encoder: its layers, each scaled, in a weighted sum."""
+
+    layers: Sequence[str]
+    mix: Mix
+
+    def frames(self, encoder: Encoder, samples: np.ndarray, grad: bool = False) -> Tensor:
+        return self.mix(list(encoder.frames(samples, self.layers, grad=grad).values()))
+
+    def statistics(self, encoder: Encoder, samples: np.ndarray) -> Tensor:
+        pooled = pool(
+            encoder, samples, [layer for layer in encoder.layers if layer.name in self.layers], deviation=True
+        )
+        return self.mix([torch.from_numpy(pooled[name]).to(encoder.device) for name in self.layers])
+
+
+def join(parts: Sequence[Tensor]) -> Tensor:
+    """Several encoders' (frames, width) states side by side, at the first one's frame rate."""
+    frames = len(parts[0])
+    return torch.cat(
+        [p if len(p) == frames else functional.interpolate(p.T[None], frames, mode="linear")[0].T for p in parts], 1
+    )
+
+
+@dataclass(frozen=True)
+class MosPredictor:
+    """``tuned`` holds each encoder's fine-tuned weights, if they were. ``about`` names the models and the training."""
+
+    readings: Sequence[Reading]
+    kind: str
+    head: nn.Module
+    scale: Scale
+    tuned: Sequence[Mapping[str, Tensor]] = ()
+    about: Mapping[str, Any] = field(default_factory=dict)
+
+    def rate(self, encoders: Sequence[Encoder], samples: Sequence[np.ndarray]) -> float:
+        """One clip, given at each encoder's own sample rate."""
+        read = Reading.statistics if self.kind == "ridge" else Reading.frames
+        with torch.no_grad():
+            return float(
+                self.head([join([read(*parts) for parts in zip(self.readings, encoders, samples, strict=True)])])
+            )
+
+    def save(self, folder: Path) -> None:
+        groups = {"head": self.head.state_dict()}
+        groups |= {f"mix{number}": reading.mix.tensors() for number, reading in enumerate(self.readings)}
+        groups |= {f"encoder{number}": dict(weights) for number, weights in enumerate(self.tuned)}
+        fields = {"head": self.kind, "scale": self.scale, "layers": [list(reading.layers) for reading in self.readings]}
+        save_with_weights(folder, FILES, fields | dict(self.about), flattened(groups))
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "cpu") -> "MosPredictor":
+        fields, tensors = load_with_weights(folder, FILES, "`speechprobe mos train`")
+        groups = grouped({name: tensor.to(device) for name, tensor in tensors.items()})
+        readings = [
+            Reading(layers, Mix.from_tensors(groups[f"mix{n}"])) for n, layers in enumerate(fields.pop("layers"))
+        ]
+        kind, scale = fields.pop("head"), tuple(fields.pop("scale"))
+        head = HEADS[kind](sum(len(reading.mix.scalers[0].mean) for reading in readings), scale)
+        head.load_state_dict(groups["head"])
+        tuned = [groups[name] for number in range(len(readings)) if (name := f"encoder{number}") in groups]
+        return cls(readings, kind, head.to(device).eval(), scale, tuned, fields)
+
+
+def flattened(groups: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {f"{group}/{name}": tensor for group, tensors in groups.items() for name, tensor in tensors.items()}
+
+
+def grouped(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    groups: dict[str, dict[str, Tensor]] = {}
+    for path, tensor in tensors.items():
+        group, _, name = path.partition("/")
+        groups.setdefault(group, {})[name] = tensor
+    return groups

@@ -1,0 +1,274 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from scipy import stats
+from torch import nn
+
+import speechprobe
+from speechprobe import InputError
+from speechprobe.extract.encoder import Encoder
+from speechprobe.quality.agreement import agreement
+from speechprobe.quality.mos import training
+from speechprobe.quality.mos.heads import AttentionHead
+from speechprobe.quality.mos.scale import find_scale
+from tests.builders import voice, write_audio, write_text
+
+FAMILIES = [
+    "wav2vec2",
+    "wavlm",
+    "w2v-bert",
+    "whisper",
+    "mockingjay",
+    "encodec",
+    "dac",
+    "mimi",
+    "xcodec-hubert",
+    "speechtokenizer",
+]
+
+
+def noisy(samples, snr, random):
+    return (samples + random.normal(0, samples.std() * 10 ** (-snr / 20), len(samples))).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def rated(tmp_path_factory):
+    """Five speakers by four systems, each system with its own level of noise."""
+    folder, random, rows = tmp_path_factory.mktemp("rated"), np.random.default_rng(0), []
+    for number in range(20):
+        speaker, system = divmod(number, 4)
+        write_audio(folder / f"{number}.wav", noisy(voice(0.3 + number / 200, 110 + 9 * speaker), 8 * system, random))
+        rows.append(
+            {"path": f"{number}.wav", "speaker": speaker, "system": f"=s{system}", "mos": 1.5 + system + speaker / 20}
+        )
+    pd.DataFrame(rows).to_csv(folder / "ratings.csv", index=False)
+    return folder / "ratings.csv"
+
+
+def test_the_four_statistics_equal_scipys_by_utterance_and_by_system():
+    random = np.random.default_rng(0)
+    systems = random.integers(0, 9, 200)
+    truth = (systems / 3 + random.normal(size=200)).round()
+    predicted = truth + random.normal(size=200)
+    table = agreement(truth, predicted[None], np.arange(200) % 20, systems)
+    means = [np.array([values[systems == system].mean() for system in range(9)]) for values in (truth, predicted)]
+    for row, pair in zip(table.itertuples(), ((truth, predicted), means), strict=True):
+        correlations = (test(*pair)[0] for test in (stats.pearsonr, stats.spearmanr, stats.kendalltau))
+        assert [row.mse, row.lcc, row.srcc, row.ktau] == pytest.approx(
+            [np.mean((pair[0] - pair[1]) ** 2), *correlations]
+        )
+        assert row.srcc_low < row.srcc <= row.srcc_high <= 1
+        assert 0 < row.mse_low < row.mse < row.mse_high
+
+
+def test_the_head_is_the_papers_and_a_score_does_not_depend_on_its_batch():
+    torch.manual_seed(0)
+    head, clips = (
+        AttentionHead(16, (1, 5)).eval(),
+        [torch.randn(frames, 16, requires_grad=True) for frames in (7, 30, 1)],
+    )
+
+    def plain(clip):
+        first, _, _, second = head.feed_forward
+        attended = fed = nn.Linear.forward(second, nn.Linear.forward(first, clip).relu())
+        for layer in head.attention:
+            theirs = nn.MultiheadAttention(16, 8)
+            theirs.load_state_dict(
+                {name.replace("in_proj.", "in_proj_"): value for name, value in layer.state_dict().items()}
+            )
+            attended = theirs(attended, attended, attended)[0]
+        return 1 + 4 * head.output(torch.cat([attended.mean(0), fed.amax(0)])).sigmoid()
+
+    assert (head.feed_forward[0].out_features, len(head.attention)) == (4096, 4)
+    together, alone = head(clips), torch.cat([plain(clip) for clip in clips])
+    assert torch.allclose(together, alone, atol=1e-5)
+    moved = [*clips, *head.feed_forward.parameters()]
+    for ours, theirs in zip(*(torch.autograd.grad(scores.sum(), moved) for scores in (together, alone)), strict=True):
+        assert torch.allclose(ours, theirs, atol=1e-5)
+
+
+def test_the_default_ranks_known_degradations_of_unseen_speakers(data):
+    random, rows = np.random.default_rng(0), []
+    for utterance in speechprobe.read_corpus(data / "speechocean762", limit=60):
+        snr = random.uniform(-5, 25)
+        rows.append(
+            {
+                "audio": noisy(utterance.audio.load(16000)[8000:32000], snr, random),
+                "speaker": utterance.speaker,
+                "mos": 1 + (snr + 5) / 7.5,
+            }
+        )
+    frame = pd.DataFrame(rows).assign(sample_rate=16000)
+    frame["split"] = np.where(frame["speaker"].isin(frame["speaker"].unique()[::3]), "test", "train")
+    assert speechprobe.train_mos(frame, "wav2vec2").scores["srcc"].item() >= 0.9
+
+
+def test_train_predict_and_score_after_a_move(rated, model, cli, tmp_path, browse):
+    assert cli("mos", "train", rated, "--model", model, "--label", "mos", "--out", tmp_path / "a")[0] == 0
+    scores = pd.read_csv(tmp_path / "a/scores.csv").set_index(["predictor", "level"])
+    assert scores.at[("small-wav2vec2", "utterance"), "srcc"] > 0.85
+    assert scores.at[("baseline:system mean", "system"), "srcc"] == pytest.approx(1)
+    assert pd.read_csv(tmp_path / "a/layers.csv").groupby("fold").size().tolist() == [11] * 5
+    assert browse(tmp_path / "a/report.html").locator(".js-plotly-plot").count() == 2
+    (tmp_path / "a").rename(tmp_path / "b")
+    assert cli("mos", "predict", tmp_path / "b", rated, "--out", tmp_path / "p.csv")[0] == 0
+    predicted = pd.read_csv(tmp_path / "p.csv")
+    assert (list(predicted), predicted["mos"].between(1, 5).all()) == (["id", "mos"], True)
+    alone = speechprobe.predict_mos(tmp_path / "b", rated.with_name("7.wav"), cache=tmp_path / "cache")
+    assert alone["mos"].item() == pytest.approx(predicted["mos"][7], abs=1e-5)
+    status, output, _ = cli("mos", "score", tmp_path / "b", rated, "--label", "mos")
+    assert status == 0
+    assert f"SRCC {stats.spearmanr(predicted['mos'], pd.read_csv(rated)['mos'])[0]:.3f}" in output
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_frozen_training_leaves_the_encoder_alone_and_fine_tuning_moves_it(
+    family, checkpoint, rated, tmp_path, monkeypatch
+):
+    before = speechprobe.load_encoder(checkpoint(family), tuned=False).model.state_dict()
+    used, run = {}, Encoder.run
+    monkeypatch.setattr(Encoder, "run", lambda self, *arguments: used.update(model=self.model) or run(self, *arguments))
+    monkeypatch.setattr("speechprobe.workflows.publishing.write_figures", lambda *_: None)
+    for finetune in (False, True):
+        out = tmp_path / "predictors" / str(finetune)
+        options = {"protocol": "paper", "seeds": 1, "epochs": 1, "holdout": 5, "finetune": finetune, "cache": tmp_path}
+        held_out = speechprobe.train_mos(rated, checkpoint(family), out=out, **options).predictions
+        moved = [not torch.equal(weight, before[name]) for name, weight in used["model"].state_dict().items()]
+        assert np.mean(moved) > 0.3 if finetune else not any(moved)
+        assert (
+            any(name.startswith("encoder0/") for name in safetensors.torch.load_file(out / "mos.safetensors"))
+            == finetune
+        )
+        again = speechprobe.predict_mos(out, rated).set_index("id")["mos"]
+        assert np.allclose(again[held_out["id"]], held_out["mos"], atol=1e-3)
+    expected = {"wavlm": ["layer0", "layer1", "layer2"]}.get(
+        family, ["layer2"] if family in FAMILIES[:5] else ["latent"]
+    )
+    assert json.loads((out / "mos.json").read_text())["layers"] == [expected]
+    table = speechprobe.score_mos(tmp_path / "predictors", rated).tables()[1]
+    assert (len(table.rows), table.header[2], table.header[-1]) == (1, "frozen MSE", "fine-tuned KTAU")
+
+
+@pytest.mark.parametrize("protocol", ["default", "paper"])
+def test_fine_tuning_resumes_to_the_same_result_and_logs_both_branches(
+    protocol, checkpoint, rated, tmp_path, monkeypatch
+):
+    options = {
+        "finetune": True,
+        "epochs": 2,
+        "seeds": 1,
+        "layer": "latent",
+        "log_gradients": 2,
+        "protocol": protocol,
+        "cache": tmp_path,
+    }
+    clean = speechprobe.train_mos(rated, checkpoint("xcodec-wavlm"), **options)
+    steps, step = [], training.Trainer._step
+
+    def interrupted(self, *arguments):
+        steps.append(self.history.step)
+        if len(steps) == 5:
+            raise KeyboardInterrupt
+        step(self, *arguments)
+
+    monkeypatch.setattr(training.Trainer, "_step", interrupted)
+    monkeypatch.setattr(training, "SECONDS_BETWEEN_SAVES", 0)
+    with pytest.raises(KeyboardInterrupt):
+        speechprobe.train_mos(rated, checkpoint("xcodec-wavlm"), **options)
+    resumed = speechprobe.train_mos(rated, checkpoint("xcodec-wavlm"), out=tmp_path / "out", **options)
+    assert steps[:7] == [0, 1, 2, 3, 4, 4, 5]
+    assert np.allclose(resumed.predictions["mos"], clean.predictions["mos"], atol=1e-5)
+    assert set(resumed.gradients["branch"]) == {"semantic", "acoustic"}
+    assert np.allclose(resumed.gradients["gradient"], clean.gradients["gradient"], rtol=1e-3, atol=0)
+    assert (resumed.gradients["gradient"] > 0).all()
+    assert (tmp_path / "out/figures/gradients.pdf").exists()
+    assert not speechprobe.cache_list(tmp_path)["name"].str.startswith("training").any()
+
+
+@pytest.mark.parametrize("head", ["ridge", "attention"])
+def test_a_learned_mix_of_one_encoder_joins_a_layer_of_another(head, model, checkpoint, rated, tmp_path):
+    options = {"layer": ["mix", "latent"], "head": head, "epochs": 2, "holdout": 5}
+    held_out = speechprobe.train_mos(rated, [model, checkpoint("encodec")], out=tmp_path, **options).predictions
+    assert json.loads((tmp_path / "mos.json").read_text())["layers"] == [["layer0", "layer1", "layer2"], ["latent"]]
+    assert np.allclose(
+        speechprobe.predict_mos(tmp_path, rated).set_index("id")["mos"][held_out["id"]], held_out["mos"], atol=1e-3
+    )
+
+
+def test_the_paper_protocol_keeps_the_epoch_with_the_best_srcc_and_runs_three_seeds(model, rated, monkeypatch):
+    assert training.SCHEDULES["paper"] == training.Schedule("sgd", 1e-4, 1e-4, 2, 30, 20, "srcc")
+    monkeypatch.setitem(training.SCHEDULES, "paper", replace(training.SCHEDULES["paper"], patience=2, head_rate=3e-3))
+    histories, train = [], training.Trainer.train
+    monkeypatch.setattr(
+        training.Trainer, "train", lambda *arguments: histories.append(train(*arguments)) or histories[-1]
+    )
+    choices = speechprobe.train_mos(rated, model, protocol="paper", holdout=5).choices
+    assert choices["seed"].tolist() == [0, 1, 2]
+    assert choices["validation_srcc"].tolist() == pytest.approx(
+        [max(v["srcc"] for v in h.validation) for h in histories]
+    )
+    assert [len(history.validation) for history in histories] == (choices["epoch"] + 2).tolist()
+
+
+def test_nothing_is_learned_from_the_test_ratings(model, rated):
+    frame = pd.read_csv(rated).assign(path=lambda rows: [rated.parent / path for path in rows["path"]])
+    frame["split"] = np.where(frame["speaker"] == 0, "test", "train")
+    flipped = frame.assign(mos=np.where(frame["split"] == "test", 6 - frame["mos"], frame["mos"]))
+    first, second = (speechprobe.train_mos(ratings, model) for ratings in (frame, flipped))
+    assert first.predictions["mos"].equals(second.predictions["mos"])
+    assert first.layers.equals(second.layers)
+
+
+@pytest.mark.parametrize(
+    ("values", "scale"),
+    [([1, 4.5], (1, 5)), ([12, 88], (0, 100)), ([0.2, 0.9], (0, 1)), ([2, 9], (0, 10)), ([150, 900], (150, 900))],
+)
+def test_the_scale_is_one_to_five_unless_the_ratings_say_otherwise(values, scale):
+    assert find_scale(pd.Series(values)) == scale
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda rows: rows.assign(mos=[45, *rows["mos"][1:]]), {}, r"outside the scale 1 to 5: 0 \(45\)"),
+        (lambda rows: rows, {"scale": (2, 5)}, r"5 rating\(s\) in mos lie outside the scale 2 to 5"),
+        (lambda rows: rows.assign(mos=3), {}, "constant"),
+        (lambda rows: rows.assign(mos="good"), {}, "not a plain number"),
+        (lambda rows: rows.assign(path=rows["path"].astype(str) + ".gone"), {}, "file not found"),
+        (lambda rows: rows, {"layer": "layer9"}, "Unknown layer"),
+    ],
+)
+def test_bad_ratings_get_clear_messages(change, options, message, rated, model):
+    frame = pd.read_csv(rated).assign(path=lambda rows: [rated.parent / path for path in rows["path"]])
+    with pytest.raises(InputError, match=message):
+        speechprobe.train_mos(change(frame), model, **options)
+
+
+def test_ratings_by_listener_are_averaged(tmp_path):
+    manifest = write_text(tmp_path / "m.csv", "path,listener,Score\na.wav,x,1\nb.wav,x,5\na.wav,y,4\na.wav,z,\n")
+    corpus = speechprobe.read_corpus(manifest, average="score")
+    assert (corpus.ids, corpus.column("score")) == (["a", "b"], ["2.5", "5.0"])
+
+
+@pytest.mark.parametrize(
+    ("audio", "lists", "header", "name", "system"),
+    [
+        ("main/DATA/wav", "main/DATA/sets/{}_mos_list.txt", "", "sys64e2f-utt{}", "sys64e2f"),
+        ("ood/DATA/wav", "ood/DATA/sets/{}_mos_list.txt", "", "sys0f1a2-utt{}", "sys0f1a2"),
+        ("audios", "training_files/split1/clean/{}_mos_list.txt", "utteranceId,mean\n", "novel_2007_{}_015", "015"),
+    ],
+)
+def test_bvcc_bc2019_and_somos(tmp_path, audio, lists, header, name, system):
+    for part in ("train", "valid" if header else "val", "test"):
+        write_audio(tmp_path / audio / f"{name.format(part)}.wav")
+        write_text(tmp_path / lists.format(part), f"{header}{name.format(part)}.wav,3.125\n")
+        if header:
+            write_text(tmp_path / lists.format(part).replace("clean", "full"), f"{header}{name.format(part)}.wav,1\n")
+    corpus = speechprobe.read_corpus(tmp_path)
+    assert sorted(corpus.column("split")) == ["test", "train", "validation"]
+    assert {(u.labels["mos"], u.labels["system"], u.audio.source.exists()) for u in corpus} == {("3.125", system, True)}
