@@ -21,6 +21,7 @@ BENCHMARKS = {
     "probes": "probes.mlp",
     "ridge": "probes.ridge",
     "scale": "probes.scale",
+    "mos": "mos.frozen",
     "whole-run": "whole_run.cold",
 }
 

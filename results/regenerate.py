@@ -9,8 +9,11 @@ import shutil
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
+import loky
 import pandas as pd
 
 import speechprobe
@@ -71,25 +74,26 @@ def selection(data, scratch):
     keep(scratch / "selection", "selection", ["layers.csv", "run.json", "tables/*.md", "figures/*.png"])
 
 
+def _mos_case(corpus, model, protocol, group):
+    found = speechprobe.train_mos(corpus, model, "mushra", group=group, protocol=protocol, seeds=1, jobs=1)
+    print(found, flush=True)
+    for figure, draw in found.figures() if (group, protocol) == ("speaker", "default") else ():
+        draw(width="one").savefig(HERE / "mos" / f"{figure}_{model}.png")
+    name = f"{model}, {'default' if protocol == 'default' else 'last layer, paper recipe'}"
+    split = {"speaker": "speakers held out", "system": "codecs held out"}[group]
+    return found.scores.replace({"predictor": {model: name}}).assign(corpus=split), found.choices.assign(
+        split=split, predictor=name
+    )
+
+
 def mos(data, scratch):
     corpus = replace(speechprobe.read_corpus(data / "codec_mushra/ratings.csv"), name="codec_mushra")
-    folder, scores, choices = HERE / "mos", [], []
-    folder.mkdir(exist_ok=True)
-    for group, held_out in (("speaker", "speakers held out"), ("system", "codecs held out")):
-        for model in ("wav2vec2", "whisper-tiny"):
-            for protocol in ("default", "paper"):
-                found = speechprobe.train_mos(corpus, model, "mushra", group=group, protocol=protocol, seeds=1)
-                name = f"{model}, {'default' if protocol == 'default' else 'last layer, paper recipe'}"
-                scores.append(found.scores.replace({"predictor": {model: name}}).assign(corpus=held_out))
-                choices.append(found.choices.assign(split=held_out, predictor=name))
-                print(found, flush=True)
-                for figure, draw in found.figures() if (group, protocol) == ("speaker", "default") else ():
-                    draw(width="one").savefig(folder / f"{figure}_{model}.png")
-    table = (
-        pd.concat(scores)
-        .drop_duplicates(["corpus", "predictor", "level"])
-        .sort_values(["corpus", "level"], ascending=False, kind="stable")
-    )
+    (folder := HERE / "mos").mkdir(exist_ok=True)
+    cases = list(product(("wav2vec2", "whisper-tiny"), ("default", "paper"), ("speaker", "system")))
+    with loky.ProcessPoolExecutor(env={"OMP_NUM_THREADS": "1"}) as pool:
+        scores, choices = zip(*pool.map(partial(_mos_case, corpus), *zip(*cases, strict=True)), strict=True)
+    table = pd.concat(scores).drop_duplicates(["corpus", "predictor", "level"])
+    table = table.sort_values(["corpus", "level"], ascending=False, kind="stable")
     write_sheets(MosResults({}, table, pd.DataFrame(), pd.DataFrame()).tables()[:1], scratch)
     shutil.copy(scratch / "mos_scores.md", folder)
     write_csv(pd.concat(choices), folder / "choices.csv", digits=4)
