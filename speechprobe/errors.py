@@ -19,6 +19,12 @@ class Unusable(InputError):
     lasting = True  # the same input would fail again, so the reason can be cached
 
 
+class UnusableNow(Unusable):
+    """A failure that may not recur, such as a read error, and so is never cached."""
+
+    lasting = False
+
+
 class Skip(NamedTuple):
     """A row of ``skipped.csv``."""
 

@@ -174,3 +174,25 @@ def test_a_recordings_textgrid_is_cut_to_each_segment(tmp_path):
     assert speechprobe.compute_features(tmp_path / "m.csv", "speaking_rate")["speaking_rate"].tolist() == pytest.approx(
         [5, 2]
     )
+
+
+def test_another_speakers_alignment_is_never_used(tmp_path):
+    for name in ("a", "b", "c"):
+        write_audio(tmp_path / f"{name}.wav", voice(1))
+    write_text(tmp_path / "m.csv", "path,speaker,language\na.wav,ann,-\nb.wav,bob,\nc.wav,bob,\n")
+    write_grid(tmp_path / "grids/ann/a.TextGrid", 1, words=WORDS)
+    write_grid(tmp_path / "grids/ann/b.TextGrid", 1, words=WORDS)
+    write_grid(tmp_path / "grids/c.TextGrid", 1, **{"ann - words": WORDS})
+    table = speechprobe.compute_features(tmp_path / "m.csv", "speaking_rate", alignments=tmp_path / "grids")
+    assert table.dropna()["id"].tolist() == ["a"]
+
+
+def test_without_a_transcript_the_textgrids_words_tell_the_language(tmp_path):
+    write_audio(tmp_path / "a.wav", voice(6))
+    write_grid(
+        tmp_path / "a.TextGrid",
+        6,
+        words=[(n, n + 1, w) for n, w in enumerate("er ist um sieben gekommen gestern".split())],
+    )
+    table = speechprobe.compute_features(write_text(tmp_path / "m.csv", "path\na.wav\n"), "fluency")
+    assert (table["speaking_rate"].item(), table["filled_pause_rate"].count()) == (1, 0)

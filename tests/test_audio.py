@@ -50,6 +50,10 @@ def test_reading_in_blocks_equals_reading_at_once(tmp_path, monkeypatch):
         ("a.wav", lambda path: path.write_bytes(b"text" * 99), "corrupt"),
         ("a.wav", lambda path: path.write_bytes(path.read_bytes()[:5000]), "cut short"),
         ("a.flac", lambda path: path.write_bytes(path.read_bytes()[:5000]), "corrupt"),
+        *(
+            (f"a.{kind}", lambda path: path.write_bytes(path.read_bytes()[:2500]), "cut short")
+            for kind in ("aiff", "nist", "mp3")
+        ),
         ("a.wav", lambda path: path.unlink(), "not found"),
         ("a.wav", lambda path: path.write_bytes(b"\0\0\0\x20ftypM4A " * 9), "ffmpeg"),
         (

@@ -94,7 +94,7 @@ def test_bad_files_are_named_and_the_run_goes_on(model, cli, tmp_path):
         ("run CORPUS --model MODEL --out out --alignments nowhere", "does not exist"),
         ("run CORPUS --model MODEL --out out --limit 5", "at least 10"),
         ("run CORPUS --model MODEL --out out --shard 0/2", "I from 1 to N"),
-        ("run CORPUS --model MODEL --out CORPUS", "the corpus itself"),
+        ("run CORPUS --model MODEL --out CORPUS", "not a folder"),
         ("run CORPUS --model MODEL", "required: --out"),
         ("select CORPUS --model MODEL --out out --label hight", "Did you mean 'height'?"),
         ("features CORPUS --out CORPUS", "the corpus itself"),
@@ -136,6 +136,7 @@ def test_given_splits_are_kept(manifest, model):
 
     expected = {f"u{row}" for row in frame.index[held]}
     assert tested(frame.assign(split=np.where(held, "test", "train"))) == expected
+    assert tested(frame.assign(split=np.select([held, frame["speaker"] == "0000"], ["test", "dev"], ""))) == expected
     assert tested(frame, test=frame[held]) == expected
     assert len(tested(frame, holdout=16)) == 16
 
@@ -252,3 +253,11 @@ def test_the_demo_says_that_its_speech_is_synthetic(cli, model, tmp_path, monkey
     status, output, _ = cli("demo", "--out", tmp_path / "demo")
     assert (status, "synthetic" in output) == (0, True)
     assert "synthetic speech: 12 utterances" in (tmp_path / "demo/report.html").read_text()
+
+
+def test_text_targets_are_left_out_when_sentences_are_too_few_to_hold_out(manifest, model):
+    frame = pd.read_csv(manifest).assign(path=lambda rows: [manifest.parent / path for path in rows["path"]])
+    frame["text"] = np.where(frame["register"] == "high", "Dogs chase cats.", "Run now.")
+    results = speechprobe.run(frame, model, targets="total_nouns,height", layers="conv2", probe="ridge")
+    assert results.best_layers["score"].notna().tolist() == [False, True]
+    assert "too few sentences" in results.runs[0]["notes"][0]

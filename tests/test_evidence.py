@@ -183,3 +183,20 @@ def test_the_users_own_split_is_kept():
 def test_bad_arrays_are_refused(change, message):
     with pytest.raises(InputError, match=message):
         speechprobe.probe(**{"layers": {"x": np.ones((20, 2))}, "targets": pd.DataFrame({"y": range(20)})} | change)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_label_that_few_speakers_have_is_tested_on_all_its_rows(seed):
+    random = np.random.default_rng(0)
+    signal = random.normal(size=360)
+    targets = pd.DataFrame({"all": signal, "few": np.where(SPEAKERS < 6, signal, np.nan)})
+    table = speechprobe.probe(
+        {"x": planted(random, signal, 1)}, targets, groups=SPEAKERS, probe="ridge", seed=seed
+    ).table
+    assert (table["n_test"][:2].tolist(), (table["r2"][:2] > 0.8).all()) == ([360, 72], True)
+
+
+def test_a_saved_speaker_predictor_never_trains_on_the_given_test_set():
+    test = (np.arange(360) % 6 == 0) | (SPEAKERS == 0)
+    final = Design.of(360, SPEAKERS, None, test).split(0, "group").final
+    assert not test[np.concatenate(final[:2])].any()

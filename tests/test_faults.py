@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import speechprobe
 from speechprobe import InputError
+from speechprobe.corpus.audio import Audio
 from speechprobe.storage.cache import Store
 from speechprobe.storage.output import OutputFolder
 from speechprobe.storage.shards import DamagedShard, Entry, read_tensors, write_shard
@@ -242,3 +243,24 @@ def test_what_format_1_stored_still_opens(tmp_path):
         speechprobe.read_corpus([voice(1, 110), voice(1, 250)], sample_rate=16000),
         model=sample / "model",
     )["register"].tolist() == ["low", "high"]
+
+
+def test_a_passing_read_error_is_not_remembered(tmp_path, monkeypatch):
+    file, load = write_audio(tmp_path / "audio/a.wav", voice(0.5, 133)), Audio.load
+    write_audio(tmp_path / "audio/b.wav")
+    with monkeypatch.context() as flaky:
+        flaky.setattr(
+            Audio, "load", lambda self, rate: load(Audio(tmp_path / "gone") if self.source == file else self, rate)
+        )
+        assert speechprobe.compute_features(file.parent, "mean_pitch", cache=tmp_path)["mean_pitch"].count() == 1
+    assert speechprobe.compute_features(file.parent, "mean_pitch", cache=tmp_path)["mean_pitch"].count() == 2
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "a.wav"])
+def test_an_output_file_never_replaces_a_file_of_the_corpus(tmp_path, name):
+    write_audio(tmp_path / "a.wav")
+    write_text(tmp_path / "metadata.csv", "id,file_name,mos\nx,a.wav,3\n")
+    for _ in range(2):
+        speechprobe.compute_features(tmp_path, "total_duration", out=tmp_path / "ours.csv")
+    with pytest.raises(InputError, match="corpus itself"):
+        speechprobe.compute_features(tmp_path, "total_duration", out=tmp_path / name)

@@ -273,3 +273,20 @@ def test_a_sample_is_seeded_balanced_and_keeps_each_splits_share():
     assert (
         set(sample.ids) == set(read_corpus(frame[::-1], limit=15, seed=1).ids) != set(read_corpus(frame, limit=15).ids)
     )
+
+
+@pytest.mark.parametrize("line", ["a|ann|Hello there", "a|Hello there|ann"])
+def test_a_speaker_column_in_ljspeechs_form_is_the_speaker(tmp_path, line):
+    write_audio(tmp_path / "wavs/a.wav")
+    write_text(tmp_path / "metadata.csv", line)
+    assert described(read_corpus(tmp_path))[1] == [("a", "ann", "Hello there", None)]
+
+
+def test_split_folders_with_a_suffix_and_side_files_in_another_encoding(tmp_path, caplog):
+    for name in ("train-set/dev_patel/a", "test_audio/bo/b"):
+        write_audio(tmp_path / f"{name}.wav")
+    for name in ("notes.csv", "test_audio/bo/b.txt"):
+        write_text(tmp_path / name, "café", "cp1252")
+    caplog.set_level("WARNING", "speechprobe")
+    assert described(read_corpus(tmp_path))[1] == [("a", "dev_patel", None, "train"), ("b", "bo", None, "test")]
+    assert "b.txt is not UTF-8" in caplog.text

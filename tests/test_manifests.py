@@ -21,7 +21,7 @@ CELLS = st.sampled_from(["NA", "0001", "null", "a, b; c", 'say "hi"', "é|ü", "
     newline=st.sampled_from(["\n", "\r\n", "\r"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
     header=st.sampled_from([str, str.upper, lambda name: f" {name.title()} "]),
-    above=st.sampled_from([[], [["My study, spring"]], [["Title", "", "", ""], []]]),
+    above=st.sampled_from([[], [["Audio", "spring"]], [["Title", "", "", ""], []]]),
     blank=st.sampled_from([[], [[]], [[""] * 4]]),
     slash=st.sampled_from("/\\"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
@@ -104,8 +104,9 @@ def column(*cells, name="y"):
 
 def test_a_column_is_numbers_or_classes():
     assert np.array_equal(column("1", "NA", "2.5", ""), [1, np.nan, 2.5, np.nan], equal_nan=True)
+    assert column("sad", "NA", "none").isna().tolist() == [False, True, False]
     assert column("1,250", "2,5").tolist() == [1.25, 2.5]
-    for labels in (column("007", "12"), column("NA", "EU"), column("1", "2", name="y:class")):
+    for labels in (column("007", "12"), column("NA", "EU", name="y:class"), column("1", "2", name="y:class")):
         assert (labels.dtype, labels.notna().all()) == ("category", True)
 
 

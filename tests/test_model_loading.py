@@ -179,3 +179,8 @@ def test_phones_and_words_are_pooled_from_their_own_frames(model, tmp_path):
     assert np.allclose(phones["layer2"], [states["layer2"][5:10].mean(0), states["layer2"][10:25].mean(0)], atol=1e-4)
     assert np.allclose(phones["conv1"][0], states["conv1"][319:639].mean(0), atol=1e-4)  # centres at 5 + 5i samples
     assert np.allclose(words["layer1"][0, 64:], states["layer1"][5:25].std(0, correction=0), atol=1e-4)
+
+
+def test_a_named_weights_file_is_not_swapped_for_the_one_beside_it(copied):
+    with pytest.raises(InputError, match=r"would load model\.safetensors, not epoch9"):
+        speechprobe.embed(CLIPS, shutil.copy(copied / "model.safetensors", copied / "epoch9.safetensors"))

@@ -272,3 +272,23 @@ def test_bvcc_bc2019_and_somos(tmp_path, audio, lists, header, name, system):
     corpus = speechprobe.read_corpus(tmp_path)
     assert sorted(corpus.column("split")) == ["test", "train", "validation"]
     assert {(u.labels["mos"], u.labels["system"], u.audio.source.exists()) for u in corpus} == {("3.125", system, True)}
+
+
+def test_scoring_uses_the_test_split_and_minds_the_scale_and_the_training_clips(model, rated, tmp_path):
+    frame = pd.read_csv(rated).assign(path=lambda rows: [rated.parent / path for path in rows["path"]])
+    split = frame.assign(split=np.where(frame["speaker"] == 0, "test", "train"), mos=20 * frame["mos"])
+    trained = speechprobe.train_mos(split, model, out=tmp_path, head="ridge")
+    same, other = speechprobe.score_mos(tmp_path, split), speechprobe.score_mos(tmp_path, frame)
+    assert (same.scores["mse"][0], same.run["notes"]) == (pytest.approx(trained.scores["mse"][0], rel=1e-3), [])
+    assert other.scores["mse"].isna().all()
+    assert "16 clips of corpus were used in training" in other.run["notes"][0]
+    with pytest.raises(InputError, match="no results of run, select or compare"):
+        speechprobe.load_results(tmp_path)
+
+
+def test_three_speakers_who_read_the_same_sentences_are_enough(model):
+    clips = [voice(0.2, 100 + 5 * n) for n in range(30)]
+    frame = pd.DataFrame(
+        {"audio": clips, "speaker": np.arange(30) % 3, "sentence": np.arange(30) // 3, "mos": np.linspace(1, 5, 30)}
+    )
+    assert len(speechprobe.train_mos(frame.assign(sample_rate=16000), model, head="ridge").predictions) == 30

@@ -66,10 +66,9 @@ def test_the_best_cell_is_marked(folder):
 
 
 def test_runs_under_other_conditions_are_not_merged_as_one(tmp_path):
-    first, second = (simulated(["y"], "m") for _ in range(2))
-    second.runs[0]["conditions"] = "other"
-    merged = speechprobe.make_report([first, second], tmp_path)
-    assert merged.best_layers["corpus"].tolist() == ["arrays", "arrays (run 2)"]
+    first, second, deeper = simulated(["y"], "m"), simulated(["y"], "m", noise=5), simulated(["y"], "m", 4)
+    merged = speechprobe.make_report([first, second, deeper, first], tmp_path)
+    assert merged.best_layers["corpus"].tolist() == ["arrays", "arrays (run 2)", "arrays (run 3)"]
 
 
 def test_losses_relative_to_the_text_model(tmp_path):

@@ -22,13 +22,8 @@ def _take(options: Options, *names: str) -> Options:
 
 def _prepared(options: Options, keeps_seed: bool = False, rated: bool = False) -> Options:
     """The options with the corpus read and the thresholds gathered."""
-    from speechprobe.workflows.job import check_destination
-
-    for file in (options.get("export"), options.get("out")):
-        if file and Path(file).is_file():
-            check_destination(file, options["corpus"])
     seed = options.get("seed", 0) if keeps_seed else options.pop("seed", 0)
-    reading = _take(options, "language", "allow_commands") | {
+    reading: Options = _take(options, "language", "allow_commands") | {
         "seed": seed,
         "average": options.get("label", "mos") if rated else None,
     }

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 
@@ -27,14 +27,15 @@ class Alignment:
     words: Sequence[Interval]
     phones: Sequence[Interval]
     confidence: float | None = None
+    speaker: str = ""  # as the tiers name them, if they do
 
     def to_record(self) -> dict[str, Any]:
-        return {"words": self.words, "phones": self.phones, "confidence": self.confidence}
+        return {"words": self.words, "phones": self.phones, "confidence": self.confidence, "speaker": self.speaker}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Alignment":
         words, phones = ([Interval(*interval) for interval in record[tier]] for tier in ("words", "phones"))
-        return cls(words, phones, record["confidence"])
+        return cls(words, phones, **{name: record[name] for name in record.keys() - {"words", "phones"}})
 
     def phones_by_word(self) -> list[Sequence[Interval]]:
         """For each word, the phones whose middles lie in it."""
@@ -48,4 +49,4 @@ class Alignment:
             inside = (interval for interval in tier if start <= interval.middle < end)
             return [Interval(max(i.start, start) - start, min(i.end, end) - start, i.label) for i in inside]
 
-        return Alignment(cut(self.words), cut(self.phones), self.confidence)
+        return replace(self, words=cut(self.words), phones=cut(self.phones))

@@ -12,7 +12,7 @@ import soundfile
 import soxr
 
 from speechprobe.corpus.sources import Source
-from speechprobe.errors import Unusable
+from speechprobe.errors import Unusable, UnusableNow
 from speechprobe.storage.digest import digest, file_digest
 
 DECODABLE = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf", ".w64"}
@@ -21,6 +21,7 @@ AUDIO_SUFFIXES = DECODABLE | NEEDS_CONVERSION
 LONGEST_SECONDS = 4 * 3600
 SILENT_RANGE = 1e-4  # peak to peak: three steps of 16-bit audio, so that dither counts as silence
 END_TOLERANCE = 0.1  # seconds by which a segment may overshoot its file; times in manifests are rounded
+_SYSTEM_ERROR = 2  # libsndfile's code
 _BLOCK_FRAMES = 1 << 20
 _UNKNOWN_SIZE = 0x7FFF0000  # programs that stream a WAV put a size near 2 or 4 GB in its header
 
@@ -108,24 +109,36 @@ def _reading(source: Source) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
-        raise Unusable(f"file not found: {error.filename}") from error
+        raise UnusableNow(f"file not found: {error.filename}") from error
     except OSError as error:
-        raise Unusable(f"cannot read {error.filename or source}: {error.strerror or error}") from error
+        raise UnusableNow(f"cannot read {error.filename or source}: {error.strerror or error}") from error
 
 
 @contextmanager
 def _opened(source: Source) -> Iterator[soundfile.SoundFile]:
     with _reading(source), source.open("rb") if isinstance(source, Path) else io.BytesIO(source.read_bytes()) as stream:
-        head = stream.read(1024)
+        head, size = stream.read(1024), stream.seek(0, io.SEEK_END)
         stream.seek(0)
         try:
             with soundfile.SoundFile(source if isinstance(source, Path) else stream) as file:
-                sizes = re.search(r"^\s*data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-                if sizes and int(sizes[2]) + 8 < int(sizes[1]) < _UNKNOWN_SIZE:
-                    raise Unusable(f"corrupt: the file is cut short, with {sizes[2]} of {sizes[1]} bytes of audio")
+                if _is_cut_short(file, head, size):
+                    raise Unusable("corrupt: the file is cut short")
                 yield file
         except soundfile.LibsndfileError as error:
+            if error.code == _SYSTEM_ERROR:
+                raise UnusableNow(f"cannot read the file: {error.error_string}") from error
             raise Unusable(_why_undecodable(source, head, error.error_string)) from error
+
+
+def _is_cut_short(file: soundfile.SoundFile, head: bytes, size: int) -> bool:
+    """libsndfile reads what there is without complaint, so the length that the header states is checked here."""
+    if sizes := re.search(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE):
+        return int(sizes[2]) + 8 < int(sizes[1]) < _UNKNOWN_SIZE
+    if file.format == "MP3":
+        stated = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", head, re.DOTALL)
+        return stated is not None and int.from_bytes(stated[1]) > 1.02 * size
+    count = re.search(rb"sample_count -i (\d+)", head) if file.format == "NIST" else None
+    return count is not None and int(count[1]) > file.frames * file.channels
 
 
 def _why_undecodable(source: Source, head: bytes, complaint: str) -> str:

@@ -1,6 +1,7 @@
 """English pronunciations: CMUdict, then eSpeak NG's letter-to-sound rules for the words it lacks."""
 
 import functools
+import re
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -61,8 +62,8 @@ def stress_digits(word: str, phones: Sequence[str], vowels: int) -> list[str]:
 
 def why_not_english(language: str | None, text: str | None) -> str | None:
     """The reason to keep English tools away, from the declared language or else from the words."""
-    if language:
-        is_english = language.lower().replace("_", "-").split("-")[0].split()[0] in ("en", "eng", "english")
+    if declared := re.search(r"[^\W\d_]+", language or ""):
+        is_english = declared[0].lower() in ("en", "eng", "english")
         return None if is_english else f"the language is {language}, and this needs English"
     words = spoken_words(text or "")
     unfamiliar = sum(word not in _entries() for word in words)

@@ -16,7 +16,7 @@ _MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "#div/0!",
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_DECORATED_NUMBER = re.compile(r"[($€£'\s]*[+-]?\d[\d.,'\s]*[%)$€£\s-]*")
+_DECORATED_NUMBER = re.compile(r"(?i)[+-]?inf(inity)?|[($€£'\s]*[+-]?\d[\d.,'\s]*[%)$€£\s-]*")
 _ALWAYS_CLASSES = ("speaker", "system", "language", "split", "text", "sentence")
 
 
@@ -48,7 +48,9 @@ def read_label(corpus: Corpus, name: str) -> pd.Series:
     if kind == "number" or (kind is None and column not in _ALWAYS_CLASSES and _looks_numeric(cells)):
         places = [f"{corpus.name}, utterance {utterance}" for utterance in corpus.ids]
         return pd.Series(read_numbers(cells, column, places), corpus.ids, name=column)
-    return pd.Series(pd.Categorical([cell or None for cell in cells]), corpus.ids, name=column)
+    missing = () if kind or column in _ALWAYS_CLASSES else ("na", "n/a", "#n/a", "nan")
+    cells = [cell if cell and cell.casefold() not in missing else None for cell in cells]
+    return pd.Series(pd.Categorical(cells), corpus.ids, name=column)
 
 
 def averaged(utterances: Sequence[Utterance], column: str | None) -> Sequence[Utterance]:

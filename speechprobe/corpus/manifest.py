@@ -85,7 +85,7 @@ def as_text(value: Any) -> str | None:
         if not pd.api.types.is_scalar(value) or isinstance(value, bytes) or pd.isna(value):
             return None
         value = int(value) if isinstance(value, float) and value.is_integer() else value
-    return str(value).strip() or None
+    return str(value).replace("\N{NO-BREAK SPACE}", " ").strip() or None
 
 
 def segment(source: Source, start: float, end: float, place: str, channel: int | None = None) -> Audio:
@@ -109,7 +109,7 @@ def _source(row: Row, field: Mapping[str, str], bases: Sequence[Path]) -> Source
         if not as_text(rate):
             raise InputError(f"{row.place}: audio given as an array needs a sample_rate.")
         return Samples(np.asarray(value), int(rate))
-    written = as_text(value)
+    written = value if isinstance(value, str) and value.strip() else as_text(value)
     if written is None:
         raise InputError(f"{row.place}: the row has no path.")
     return locate(written, bases)

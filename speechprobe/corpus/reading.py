@@ -68,16 +68,18 @@ def _find_textgrids(corpus: Corpus, root: Path) -> list[Path | None]:
     for grid in Folder(root).named(r".*\.TextGrid"):
         by_stem[grid.stem].append(grid)
     files = {u.audio.source for u in corpus if isinstance(u.audio.source, Path)}
+    speakers = {utterance.speaker for utterance in corpus}
     audio_stems = Counter(file.stem for file in files)
 
     def find(utterance: Utterance) -> Path | None:
         exact, source = root / f"{utterance.id}.TextGrid", utterance.audio.source
         if exact in by_stem[exact.stem]:
             return exact
-        if len(by_stem[utterance.id]) == 1 or not isinstance(source, Path):
-            return next(iter(by_stem[utterance.id]), None)
-        grids = by_stem[source.stem]
-        if len(grids) > 1 or audio_stems[source.stem] > 1:
+        named = by_stem[utterance.id] or (by_stem[source.stem] if isinstance(source, Path) else [])
+        grids = [grid for grid in named if speakers.intersection(grid.relative_to(root).parts) <= {utterance.speaker}]
+        if isinstance(source, Path) and (
+            len(grids) > 1 or (audio_stems[source.stem] > 1 and not by_stem[utterance.id])
+        ):
             grids = [grid for grid in grids if {utterance.speaker, source.parent.name} & {*grid.parts}]
         return grids[0] if len(grids) == 1 else None
 

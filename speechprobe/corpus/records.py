@@ -88,8 +88,8 @@ class Corpus:
 
     def sample(self, count: int, seed: int = 0) -> "Corpus":
         """``count`` utterances, spread evenly over speakers. Each split keeps its share."""
-        if count < 1:
-            raise InputError(f"A sample needs at least one utterance, not {count}.")
+        if count < 1 or seed < 0:
+            raise InputError("A sample needs at least one utterance, and a seed of 0 or more.")
         random = np.random.default_rng(seed)
         shuffled = sorted(self, key=lambda utterance: utterance.id)
         splits: dict[Split | None, list[tuple[int, str]]] = defaultdict(list)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from speechprobe.errors import InputError, Unusable
+from speechprobe.errors import InputError, Unusable, UnusableNow
 
 MOST_CHANNELS = 64
 
@@ -81,7 +81,7 @@ class Command:
         run = subprocess.run(self.line, shell=True, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True)
         if run.returncode:
             complaint = run.stderr.decode(errors="replace").strip()[-200:]
-            raise Unusable(f"its command ended with status {run.returncode}: {complaint}")
+            raise UnusableNow(f"its command ended with status {run.returncode}: {complaint}")
         return run.stdout
 
 

@@ -8,6 +8,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,10 +31,11 @@ def header_name(cell: object) -> str:
 
 
 def find_header(text: str, keys: Collection[str]) -> tuple[int, str] | None:
-    """The first line with a cell named as one of ``keys``, and its delimiter. Lines above it are titles."""
-    for number, line in enumerate(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]):
+    """The line with a cell named as the first of ``keys`` that any has, and its delimiter. Lines above it are titles."""
+    lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
+    for key, (number, line) in product(keys, enumerate(lines)):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            if any(cell.strip().strip('"').strip().lower() in keys for cell in line.split(delimiter)):
+            if any(cell.strip().strip('"').strip().lower() == key for cell in line.split(delimiter)):
                 return number, delimiter
     return None
 

@@ -14,7 +14,7 @@ from speechprobe.corpus.alignment import Alignment, Interval
 from speechprobe.corpus.phones import is_arpabet, is_ipa
 from speechprobe.corpus.records import Utterance
 from speechprobe.corpus.words import FILLERS, spoken_words
-from speechprobe.errors import Unusable, first_line, listed
+from speechprobe.errors import Unusable, UnusableNow, first_line, listed
 
 LENGTH_TOLERANCE = 0.25  # seconds by which a TextGrid's length may differ from its audio's
 _TIER_NAME = re.compile(r"(?:(?P<speaker>.*?)[\s_\-@]+)?(?P<kind>word|phone|phoneme|phon|segment)s?", re.IGNORECASE)
@@ -43,6 +43,8 @@ def read_tiers(path: Path) -> tuple[dict[str, list[Interval]], float]:
                 i for i in intervals if i.label
             ]
         seconds = float(grid["xmax"])
+    except OSError as error:
+        raise UnusableNow(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise Unusable(f"{path.name} is neither UTF-8 nor UTF-16: save it again from Praat as UTF-8") from error
     except Exception as error:  # praatio lets whatever its parser hit come through
@@ -62,12 +64,12 @@ def tier_role(name: str) -> tuple[str, str] | None:
 def read_alignment(path: Path, speaker: str | None = None) -> tuple[Alignment, float]:
     """The alignment in a TextGrid or a TIMIT .PHN file, and its end time."""
     tiers, end = _read_timit(path) if path.suffix.lower() == ".phn" else read_tiers(path)
-    chosen = _speakers_tiers(tiers, speaker, path.name)
+    owner, chosen = _speakers_tiers(tiers, speaker, path.name)
     words = [word for interval in chosen.get("words", []) if (word := _clean_word(interval))]
     phones = _clean_phones(chosen.get("phones", []), path.name)
     if not words and not phones:
         raise Unusable(f"{path.name} has no labelled words or phones")
-    return Alignment(words, phones), end
+    return Alignment(words, phones, speaker=owner), end
 
 
 def label_files(path: Path) -> list[Path]:
@@ -103,19 +105,21 @@ def write_textgrid(alignment: Alignment, seconds: float, path: Path) -> None:
     grid.save(str(path), "long_textgrid", includeBlankSpaces=True)
 
 
-def _speakers_tiers(tiers: Mapping[str, list[Interval]], speaker: str | None, name: str) -> dict[str, list[Interval]]:
+def _speakers_tiers(
+    tiers: Mapping[str, list[Interval]], speaker: str | None, name: str
+) -> tuple[str, dict[str, list[Interval]]]:
     by_speaker: dict[str, dict[str, list[Interval]]] = {}
     for tier, intervals in tiers.items():
         if role := tier_role(tier):
             by_speaker.setdefault(role[0], {}).setdefault(role[1], intervals)
     if not by_speaker:
         raise Unusable(f"{name} has no tier named words or phones, only: {listed(tiers) or 'none'}")
-    for owner in (speaker, ""):
+    for owner in (speaker or "", ""):
         if owner in by_speaker:
-            return by_speaker[owner]
+            return owner, by_speaker[owner]
     if len(by_speaker) > 1:
         raise Unusable(f"{name} has tiers for {listed(by_speaker)}; the utterance's speaker must name one of them")
-    return next(iter(by_speaker.values()))
+    return next(iter(by_speaker.items()))
 
 
 def _clean_word(interval: Interval) -> Interval | None:

@@ -100,6 +100,7 @@ def _lacks_shards(folder: Path) -> bool:
 
 
 def _local(path: Path, name: str, spec: str, revision: str | None = None) -> Checkpoint:
+    named = path
     if path.is_file() and path.suffix != ".ckpt" and (path.parent / "config.json").exists():
         path = path.parent
     if path.is_file():
@@ -110,6 +111,10 @@ def _local(path: Path, name: str, spec: str, revision: str | None = None) -> Che
         if not weights:
             raise InputError(f"{name} has no weights: {path} needs model.safetensors or pytorch_model.bin.")
         settings = _files(path, _SETTINGS)
+        if named not in (path, *settings, *weights):
+            raise InputError(
+                f"{path} would load {weights[0].name}, not {named.name}. Give each checkpoint its own folder."
+            )
     of_weights, of_settings = (digest([file_digest(file) for file in files]) for files in (weights, settings))
     return Checkpoint(name, family, digest(of_weights, of_settings), of_weights, spec, revision, path)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechprobe.errors import Unusable
+from speechprobe.errors import Unusable, UnusableNow
 from speechprobe.extract.encoder import Encoder, Signal
 from speechprobe.extract.layers import Layer
 
@@ -76,14 +76,8 @@ def pool(
 
 def check_finite(layer: str, values: np.ndarray) -> np.ndarray:
     if not np.isfinite(values).all():
-        raise NonFinite(f"the model gave NaN or infinite values in {layer}")
+        raise UnusableNow(f"the model gave NaN or infinite values in {layer}")
     return values
-
-
-class NonFinite(Unusable):
-    """May not recur on another device, so unlike other failures it is not cached."""
-
-    lasting = False
 
 
 def _combined(layer: str, moments: Sequence[_Moments], spans: int) -> np.ndarray:

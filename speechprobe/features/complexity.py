@@ -34,7 +34,7 @@ def read_lexicon(path: Path) -> dict[str, float]:
     delimiter = next((mark for mark in "\t;," if mark in text), " ")
     cells = (line.strip().strip(delimiter).partition(delimiter) for line in text.split("\n"))
     rows = [(n, word.strip().strip('"'), rating.strip().strip('"')) for n, (word, _, rating) in enumerate(cells, 1)]
-    first = next((n for n, _, rating in rows if rating[:1].isdigit()), None)
+    first = next((n for n, _, rating in rows if any(map(str.isdigit, rating)) and rating[-1].isdigit()), None)
     if first is None:
         raise InputError(f"{path} is not a lexicon: each line needs a word, a tab and a rating from 1 to 6.")
     rows = [row for row in rows[first - 1 :] if row[1]]

@@ -47,7 +47,7 @@ class Split:
         return np.repeat(np.arange(len(self.folds)), [len(fold.test) for fold in self.folds])
 
     def expanded(self, owners: np.ndarray) -> "Split":
-        """The same split for rows, such as phones, that each belong to the utterance ``owners[row]``."""
+        """The same split for rows, such as phones, that each belong to the utterance ``owners[row]``, or to none if -1."""
         *folds, final = (
             Fold(*(np.flatnonzero(np.isin(owners, part)) for part in f)) for f in (*self.folds, self.final)
         )
@@ -99,6 +99,18 @@ class Design:
                 if pairs.shape[1] == len(set(pairs[0])) == len(set(pairs[1])):
                     return name
         return None
+
+    @property
+    def has_too_few_sentences(self) -> bool:
+        """Sentences are shared, but too few to hold any out."""
+        return self.sentences is not None and _distinct(self.sentences) < CROSSED_FOLDS
+
+    def of_rows(self, rows: np.ndarray) -> "Design":
+        groups, sentences, test, validation = (
+            None if column is None else column[rows]
+            for column in (self.groups, self.sentences, self.test, self.validation)
+        )
+        return Design.of(len(rows), groups, sentences, test, validation, self.group_name)
 
     def units(self) -> np.ndarray:
         """What an interval over all the rows resamples."""
@@ -204,7 +216,9 @@ def _within_groups(design: Design, seed: int) -> Split:
         turns = [(part - number) % FOLDS for number in range(FOLDS)]
         folds = [Fold(np.flatnonzero(turn > 1), np.flatnonzero(turn == 1), np.flatnonzero(turn == 0)) for turn in turns]
         description = f"{FOLDS} folds of utterances within each {design.group_name}, which is the target"
-        final = Fold(np.flatnonzero(part > 0), folds[0].test, order[:0])
+        usable = np.ones(design.count, bool) if design.test is None else ~design.test
+        description += "" if design.test is None else " (the given test set has new ones, so it is set aside)"
+        final = Fold(np.flatnonzero(usable & (part > 0)), np.flatnonzero(usable & (part == 0)), order[:0])
     return _checked(Split(folds, design.units(), None, description, final))
 
 

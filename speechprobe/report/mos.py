@@ -115,7 +115,7 @@ class MosResults:
         header = [*names, "encoder", *map(str.upper, STATISTICS)]
         return Sheet(
             "mos_scores",
-            "Agreement with listeners on held-out speech, with 95% intervals.",
+            "Agreement with listeners, with 95% intervals.",
             header,
             rows,
             self.scores,

@@ -118,7 +118,7 @@ class Results:
             ) from error
         if described.pop("format", None) != FORMAT_VERSION:
             raise InputError(f"{folder} was written in a format that this speechprobe does not know. Upgrade it.")
-        if tables.keys() <= {"skipped"}:
+        if tables.keys() <= {"skipped"} or described.get("command", "").startswith("mos"):
             raise InputError(f"{folder} holds no results of run, select or compare.")
         tables = {name: table.fillna(dict.fromkeys(_TEXT_COLUMNS, "")) for name, table in tables.items()}
         predictions = folder / "predictions.parquet"
@@ -136,19 +136,21 @@ class Results:
 
 
 def merge(parts: Sequence[Results], names: Sequence[str]) -> Results:
-    """Runs on the same utterances with the same settings share a corpus name. Others get their folder's name added."""
+    """Runs share a corpus name if their conditions and every result that both have agree. Others add their folder's."""
     if len(parts) == 1:
         return parts[0]
-    labels: dict[tuple[str, str], str] = {}
+    claims: dict[tuple[str, str], dict[Any, Any]] = {}
     tables: dict[str, list[pd.DataFrame]] = {name: [] for name in FILES}
     runs = []
     for part, folder_name in zip(parts, names, strict=True):
         renamed = {}
         for run in part.runs:
             label, attempt = run["corpus"], 0
-            while labels.setdefault((run["command"], label), run["conditions"]) != run["conditions"]:
+            own = _claims(part, run)
+            while any(claims.get((run["command"], label), {}).get(key, value) != value for key, value in own.items()):
                 attempt += 1
                 label = f"{run['corpus']} ({folder_name}{f' {attempt}' if attempt > 1 else ''})"
+            claims.setdefault((run["command"], label), {}).update(own)
             renamed[run["corpus"]] = label
             runs.append(run | {"corpus": label})
         for name, collected in tables.items():
@@ -160,6 +162,20 @@ def merge(parts: Sequence[Results], names: Sequence[str]) -> Results:
         name: t.drop_duplicates([c for c in identities if c in t]) if len(t) else t for name, t in joined.items()
     }
     return Results(runs, **distinct)
+
+
+def _claims(part: Results, run: dict[str, Any]) -> dict[Any, Any]:
+    """What a run says of each model and target. Of the baselines, only those of the labels and audio alone count."""
+    claims: dict[Any, Any] = {"conditions": run["conditions"]}
+    tables = {
+        "model target": [part.layers, part.table if part.table.empty else with_scores(part.table)],
+        "model_a model_b": [part.similarity],
+    }
+    for keys, table in ((keys.split(), table) for keys, own in tables.items() for table in own if len(table)):
+        for key, rows in table[table["corpus"] == run["corpus"]].groupby(keys):
+            if key[0] != f"{BASELINE}random":
+                claims[key] = [f"{value:.4f}" for value in rows["score" if "score" in rows else "cka"]]
+    return claims
 
 
 def with_scores(rows: pd.DataFrame) -> pd.DataFrame:

@@ -123,7 +123,14 @@ def _read_files(job: Job, recordings: Recordings) -> dict[str, Alignment]:
         items[keys[utterance.id]] = (replace(utterance, labels={}), recordings.facts[utterance.id])
     step = Step("textgrids", "Reading TextGrids", {"version": 1}, _read, Needs(worth_a_process=400, batch=64))
     records = Stage(job, step, items).records(keys, "align")
-    return {name: Alignment.from_record(record) for name, record in records.items()}
+    speakers = {utterance.id: utterance.speaker for utterance in recordings.corpus}
+    everyone, found = set(speakers.values()), {}
+    for name, record in records.items():
+        if record["speaker"] in everyone and record["speaker"] != speakers[name]:
+            job.skip(name, "align", f"its TextGrid has tiers only for another speaker, {record['speaker']}")
+        else:
+            found[name] = Alignment.from_record(record)
+    return found
 
 
 def _align(item: tuple[Audio, str]) -> Entry:

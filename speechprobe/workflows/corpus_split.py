@@ -22,7 +22,7 @@ def with_test_set(job: Job, corpus: Corpus, test: Corpus | None, holdout: int | 
         held = set(unsplit.sample(holdout, seed).ids)
         return corpus.having(replace(u, split="test" if u.id in held else "train") for u in unsplit)
     present = {utterance.split for utterance in corpus}
-    if present == {"test", None}:  # a manifest that marks only its test rows
+    if {"test", None} <= present and "train" not in present:  # a manifest that leaves its training rows blank
         return corpus.having(replace(u, split=u.split or "train") for u in corpus)
     if "train" not in present or not present & {"validation", "test"}:
         return _without_splits(corpus)

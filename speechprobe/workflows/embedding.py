@@ -32,8 +32,8 @@ def embed(
     **resources: Unpack[Resources],
 ) -> Embeddings:
     """Each layer's vectors, pooled over each utterance, word or phone. ``export`` names an .npz file to write."""
-    check_destination(export, corpus, shard)
     read, how = read_corpus(corpus), Pooling.named(pooling)
+    check_destination(export, read, shard)
     with Job(**resources) as job:
         (opened,) = open_models(job, [model], as_list(layers), how, precision)
         result = embed_with(job, read, opened, how, TargetSettings(alignments, None, min_confidence), shard)

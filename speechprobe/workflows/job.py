@@ -9,7 +9,9 @@ from typing import Self, TypedDict
 
 import pandas as pd
 
+from speechprobe.corpus.manifest import HEADERS
 from speechprobe.corpus.records import Corpus
+from speechprobe.corpus.tables import find_header
 from speechprobe.errors import InputError, Skip, listed
 from speechprobe.progress import log
 from speechprobe.storage.cache import cache_root
@@ -88,17 +90,26 @@ def as_list(value: str | Iterable[str] | None) -> list[str]:
     return [name.strip() for part in parts for name in part.split(",") if name.strip()]
 
 
-def check_destination(file: PathLike | None, corpus: object, shard: str | None = None) -> None:
-    """Refuse, before the work, an output file that cannot or should not be written."""
+def check_destination(
+    file: PathLike | None, corpus: Corpus, shard: str | None = None, lexicon: PathLike | None = None
+) -> None:
+    """Refuse, before the work, an output file that cannot be written or that may be one of the inputs."""
     if file is None:
         return
+    path = Path(file).resolve()
     if shard:
         raise InputError("A shard only fills the cache. Write the file in a last call without --shard.")
-    if os.path.isdir(file):
+    if path.is_dir():
         raise InputError(f"{file} is a folder; name a file to write.")
-    if isinstance(corpus, str | os.PathLike) and Path(file).resolve() == Path(corpus).resolve():
-        raise InputError(f"{file} is the corpus itself; name another file to write.")
-    check_writable(Path(file).parent)
+    check_writable(path.parent)
+    if path.is_file():
+        with path.open("rb") as existing:
+            start = existing.read(1 << 14)
+        could_be_ours = start.startswith((b"id,", b"PK")) or not start
+        in_corpus = corpus.layout != "memory" and path.is_relative_to(corpus.folder.resolve())
+        is_manifest = find_header(start.decode("utf-8-sig", "replace"), HEADERS["path"]) is not None
+        if is_manifest or (in_corpus and not could_be_ours) or (lexicon and path == Path(lexicon).resolve()):
+            raise InputError(f"{file} exists and may belong to the corpus itself; name another file to write.")
 
 
 def shard_of(corpus: Corpus, shard: str | None) -> Corpus:

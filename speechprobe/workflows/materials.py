@@ -90,6 +90,11 @@ class Materials:
             rows = spans.loc[kept, ["id", "start", "end"]].reset_index(drop=True)
             seconds = (rows["end"] - rows["start"]).to_numpy()
         design = design_of(recordings.corpus, self.request.group)
+        if design.has_too_few_sentences:
+            self.job.note(
+                "There are too few sentences to hold any out. Text targets would only measure memory, and are left out."
+            )
+            table = table.assign(**dict.fromkeys(self.plan.of_family("text"), np.nan))
         owners = pd.Index(ids).get_indexer(rows["id"])
         study = Study(
             recordings.corpus.name,

@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from speechprobe.errors import InputError
 from speechprobe.extract.loading import load
 from speechprobe.probing.fitted import Scaler
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.method import Method
 from speechprobe.probing.mixing import Mix, learn_mix
-from speechprobe.probing.splits import Design, Fold
+from speechprobe.probing.splits import Design, Fold, Split
 from speechprobe.quality.agreement import statistics
 from speechprobe.quality.mos.heads import AttentionHead, RidgeHead
 from speechprobe.quality.mos.predictor import MosPredictor, Reading, join
@@ -97,8 +98,11 @@ class Fitter:
     def sweep(self, fold: Fold, seed: int) -> list[dict[str, np.ndarray]]:
         """Each layer's agreement, by ridge probes in folds within this fold's training and validation rows."""
         rows = np.union1d(fold.train, fold.validation)
-        own = [None if codes is None else codes[rows] for codes in (self.design.groups, self.design.sentences)]
-        inner = Design(len(rows), own[0], own[1]).split(seed)
+        try:
+            inner = replace(self.design, test=None, validation=None).of_rows(rows).split(seed)
+        except InputError:  # too few rows to divide again
+            train, validation = (np.searchsorted(rows, part) for part in fold[:2])
+            inner = Split([only := Fold(train, validation, validation)], rows, None, "", only)
         labels = replace(self.labels, values=self.labels.values[rows])
         truth = labels.values[inner.test_rows, 0]
         return [

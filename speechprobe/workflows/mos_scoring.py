@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -13,6 +14,7 @@ import pandas as pd
 from speechprobe.compute import choose_device
 from speechprobe.corpus.audio import Audio, resample
 from speechprobe.corpus.reading import CorpusLike, read_corpus
+from speechprobe.corpus.records import Corpus
 from speechprobe.errors import InputError
 from speechprobe.extract.checkpoint import Checkpoint
 from speechprobe.extract.encoder import Encoder
@@ -20,6 +22,7 @@ from speechprobe.extract.loading import load
 from speechprobe.extract.pooling import check_finite
 from speechprobe.quality.agreement import agreement
 from speechprobe.quality.mos.predictor import FILES, MosPredictor
+from speechprobe.quality.mos.scale import usual_scale
 from speechprobe.report.mos import MosResults
 from speechprobe.storage.digest import file_digest
 from speechprobe.storage.output import OutputFolder
@@ -27,7 +30,7 @@ from speechprobe.storage.shards import Entry
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.corpus_split import design_of
 from speechprobe.workflows.job import Job, PathLike, Resources, check_destination
-from speechprobe.workflows.mos_training import rated_part, systems_of
+from speechprobe.workflows.mos_training import HEARD_DIGITS, rated_part, systems_of
 from speechprobe.workflows.provenance import library_versions
 from speechprobe.workflows.publishing import open_output, write_mos_results
 from speechprobe.workflows.recordings import Recordings, check_audio
@@ -44,7 +47,8 @@ class SavedPredictor:
     def __init__(self, folder: PathLike, models: Sequence[ModelLike] = ()):
         self.folder = OutputFolder(folder).path.absolute()
         saved = MosPredictor.load(self.folder)
-        self.about, self.scale = saved.about, saved.scale
+        self.about, self.scale = dict(saved.about), saved.scale
+        self.heard = self.about.pop("heard").split()
         recorded = self.about["models"]
         if models and len(models) != len(recorded):
             raise InputError(f"The predictor reads {len(recorded)} model(s); name them all, in order.")
@@ -75,8 +79,8 @@ def predict_mos(
     **resources: Unpack[Resources],
 ) -> pd.DataFrame:
     """A row of ``id`` and ``mos`` for each usable utterance. ``models`` says where the encoders are, if they moved."""
-    check_destination(out, corpus)
     read, saved = read_corpus(corpus), SavedPredictor(predictor, models)
+    check_destination(out, read)
     with Job(**resources) as job:
         if not (scores := saved.rate(job, check_audio(job, read))):
             raise job.nothing_left()
@@ -113,9 +117,14 @@ def score_mos(
             read_corpus(corpus, average=label)
             for corpus in (corpora if isinstance(corpora, list | tuple) else [corpora])
         ]
-        tests = [corpus.having([u for u in corpus if u.split == "test"] or corpus.utterances) for corpus in read]
+        tests = [_test_part(corpus) for corpus in read]
         for number, (corpus, ratings) in enumerate([rated_part(job, corpus, label) for corpus in tests], 1):
             recordings = check_audio(job, corpus)
+            heard = {start for one in saved for start in one.heard}
+            if familiar := sum(key[:HEARD_DIGITS] in heard for key in recordings.own_keys().values()):
+                job.note(
+                    f"{familiar} clips of {corpus.name} were used in training, so its scores are not held-out ones."
+                )
             rated = [one.rate(job, recordings) for one in saved]
             usable = recordings.keeping(job, set(corpus.ids).intersection(*rated)).corpus
             truth, systems = ratings[usable.ids].to_numpy(), systems_of(usable)
@@ -126,10 +135,8 @@ def score_mos(
                 predicted = pd.Series(own)[usable.ids].to_numpy()
                 names = {"predictor": name, "finetuned": kind[1], "corpus": corpus_name}
                 table = agreement(truth, predicted[None], units, systems).assign(**names)
-                if not ratings.between(*one.scale).all():
-                    job.note(
-                        f"{corpus_name} has ratings outside the predictor's scale of {one.scale[0]:g} to {one.scale[1]:g}, so MSE is left out."
-                    )
+                if not ratings.between(*one.scale).all() or usual_scale(ratings)[1] < one.scale[1] / 2:
+                    job.note(f"{corpus_name} is not rated on the predictor's scale, so MSE is left out.")
                     table[["mse", "mse_low", "mse_high"]] = float("nan")
                 scores.append(table)
                 predictions.append(
@@ -153,12 +160,18 @@ def score_mos(
     return results
 
 
+def _test_part(corpus: Corpus) -> Corpus:
+    """Its test split, or else its validation split, or else all of it."""
+    parts = ([u for u in corpus if u.split == split] for split in ("test", "validation"))
+    return corpus.having(replace(u, split=None) for u in next(filter(None, parts), corpus.utterances))
+
+
 @functools.lru_cache(maxsize=1)
 def _loaded(
     folder: Path, contents: tuple[str, ...], checkpoints: tuple[Checkpoint, ...], device: str
 ) -> tuple[MosPredictor, list[Encoder]]:
     predictor = MosPredictor.load(folder, device)
-    weights = predictor.tuned or [None] * len(checkpoints)
+    weights = predictor.tuned or [{}] * len(checkpoints)
     return predictor, [
         load(checkpoint, device, weights=own) for checkpoint, own in zip(checkpoints, weights, strict=True)
     ]

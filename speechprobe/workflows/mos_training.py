@@ -29,6 +29,7 @@ from speechprobe.workflows.publishing import open_output, write_mos_results
 from speechprobe.workflows.recordings import Recordings, check_audio
 from speechprobe.workflows.vectors import Model, ModelLike, Pooling, get_vectors, open_models
 
+HEARD_DIGITS = 12  # of each training clip's key, which the predictor keeps so that scoring can tell them
 _STATISTICS = Pooling(deviation=True)
 
 
@@ -75,8 +76,9 @@ def train_mos(
         )
         schedule = replace(SCHEDULES[protocol], epochs=epochs or SCHEDULES[protocol].epochs)
         scale = find_scale(ratings, scale)
-        # A named group or a given split says what the test is to be. Otherwise shared sentences are held out too.
-        apart = not group and not rated.utterances[0].split
+        # A named group or a given split says what the test is to be. Otherwise shared sentences are held out too,
+        # unless that would leave fine-tuning's single fold a sixteenth of the clips to test on.
+        apart = not group and not finetune and not rated.utterances[0].split
         design_of(rated, group, apart).split(seed)
         opened = open_models(job, models, (), _STATISTICS)
         rules = _layer_rules(opened, as_list(layer) or ["paper" if is_paper else "best"])
@@ -98,7 +100,9 @@ def train_mos(
         results, final = _fit_all(fitter, split, range(seed, seed + seeds), about, folder is not None)
         if folder and final:
             with folder.publishing("mos train") as target:
-                replace(final.predictor, about=about).save(target)
+                keys = list(fitter.recordings.own_keys().values())
+                heard = " ".join(keys[row][:HEARD_DIGITS] for row in np.union1d(*split.final[:2]))
+                replace(final.predictor, about=about | {"heard": heard}).save(target)
                 write_mos_results(results, target, job.workers)
         for state in fitter.states:
             state.remove()

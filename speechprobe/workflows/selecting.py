@@ -85,7 +85,7 @@ def select_layer(
             if column.nunique() < 2:
                 raise InputError(f"The label {label} is constant or empty, so there is nothing to predict.")
         study, inputs = materials.study()
-        ((labels, split),), (opened,) = study.splits(), materials.models
+        ((labels, split),), (opened,) = study.splits, materials.models
         board = Scoreboard(labels, split, seed)
         if board.flags[0]:
             raise InputError(f"The label {label} cannot be probed: {board.flags[0]}.")
@@ -136,9 +136,9 @@ def predict(
     The encoder runs no further than the predictor's layers. ``model`` says where the same weights are now, if they
     have moved or were built in memory.
     """
-    check_destination(out, corpus)
     saved = Predictor.load(OutputFolder(predictor).path)
     read, pooling = read_corpus(corpus), Pooling.named(saved.about["pooling"])
+    check_destination(out, read)
     with Job(**resources) as job:
         (opened,) = open_models(job, [same_model(saved.about["model"], model)], (), pooling, saved.about["precision"])
         vectors = embed_with(job, read, opened.only(saved.layers), pooling, TargetSettings(alignments))

@@ -3,8 +3,8 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from speechprobe.errors import InputError, unknown
 from speechprobe.features.registry import TARGETS
 from speechprobe.probing.description_length import description_bits
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.method import Method, Readout
+from speechprobe.probing.method import Method, Readout, trainable
 from speechprobe.probing.predictions import Part, Predictions
 from speechprobe.probing.scoreboard import Scoreboard
 from speechprobe.probing.splits import Design, Split
@@ -57,17 +57,42 @@ class Study:
     rows: pd.DataFrame
     owners: np.ndarray
 
+    @cached_property
     def splits(self) -> list[tuple[Labels, Split]]:
-        """Targets share one split, except those that are the speaker or the sentence itself."""
-        columns = defaultdict(list)
+        """Targets share one split, except the speaker or the sentence itself, and those that it would leave untested."""
+        kinds = defaultdict(list)
         for column, classes in enumerate(self.labels.classes):
-            columns[self.design.identifies(self.labels.values[:, column], self.owners) if classes else None].append(
+            kinds[self.design.identifies(self.labels.values[:, column], self.owners) if classes else None].append(
                 column
             )
-        return [
-            (self.labels.of(own), self.design.split(self.method.seed, kind).expanded(self.owners))
-            for kind, own in columns.items()
-        ]
+        parts = []
+        for kind, columns in kinds.items():
+            shared = self.design.split(self.method.seed, kind).expanded(self.owners)
+            trained = set(columns).intersection(
+                *(trainable(self.labels, fold) for fold in (*shared.folds, shared.final))
+            )
+            own = {
+                column: split
+                for column in columns
+                if column not in trained and (split := self._own_split(column, kind))
+            }
+            parts += [
+                ([column for column in columns if column not in own], shared),
+                *(([c], split) for c, split in own.items()),
+            ]
+        return [(self.labels.of(columns), split) for columns, split in parts if columns]
+
+    def _own_split(self, column: int, kind: str | None) -> Split | None:
+        """A split of just the utterances that have a value, for a target that few speakers have."""
+        known = np.unique(self.owners[np.isfinite(self.labels.values[:, column])])
+        if not self.labels.varies[column]:
+            return None
+        try:
+            split = self.design.of_rows(known).split(self.method.seed, kind)
+        except InputError:
+            return None
+        description = f"for {self.labels.names[column]}, which few have: {split.description}"
+        return replace(split.expanded(pd.Index(known).get_indexer(self.owners)), description=description)
 
     def random_baseline(self, width: int) -> LayerInput:
         shape, seed = (len(self.rows), width), [self.method.seed, 1]
@@ -94,7 +119,7 @@ class Study:
         if "shuffled" in controls:
             inputs = [*inputs, *(self.shuffled(one) for one in inputs if one.model in models)]
         tables, best, parts = [], [], []
-        for labels, split in self.splits():
+        for labels, split in self.splits:
             readouts, bits = read_layers(job, inputs, labels, split, self.method, "mdl" in controls)
             board = Scoreboard(labels, split, self.method.seed)
             if show_mean:
@@ -120,7 +145,7 @@ class Study:
         )
 
     def describe(self, job: Job, about: Mapping[str, Any]) -> dict[str, Any]:
-        splits = [split for _, split in self.splits()]
+        splits = [split for _, split in self.splits]
         groups = self.design.groups
         # Runs with the same conditions can be compared row by row, and are merged as one corpus.
         conditions = digest(

@@ -136,7 +136,12 @@ class TargetSource:
                 inputs: dict[str, Any] = self._transcripts()
                 task, needs = partial(_text, self.parser), Needs(worth_a_process=1500, batch=64)
             else:
-                english = {u.id: not why_not_english(u.language, u.text) for u in self.recordings.corpus}
+                said = {
+                    name: " ".join(word.label for word in found.words) for name, found in self.aligned.by_id.items()
+                }
+                english = {
+                    u.id: not why_not_english(u.language, u.text or said.get(u.id)) for u in self.recordings.corpus
+                }
                 inputs = {name: (found.to_record(), english[name]) for name, found in self.aligned.by_id.items()}
                 task, needs = partial(_aligned, family, thresholds), Needs(worth_a_process=3000, batch=128)
             keys = {name: digest(item) for name, item in inputs.items()}
@@ -183,8 +188,8 @@ def compute_features(
 
     ``attrs["skipped"]`` lists what was left out. With ``shard="I/N"``, only that part is computed.
     """
-    check_destination(out, corpus, shard)
     read = read_corpus(corpus)
+    check_destination(out, read, shard, lexicon)
     with Job(**resources) as job:
         settings = TargetSettings(alignments, lexicon, min_confidence, thresholds)
         source = TargetSource(job, read, plan_targets(job, read, as_list(targets)), settings)

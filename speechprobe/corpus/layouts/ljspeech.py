@@ -12,8 +12,19 @@ def read(folder: Folder) -> list[Utterance]:
         rows = [line.split("|") for line in read_lines(metadata)] if (home / "wavs").is_dir() else []
         audio = {file.stem: file for file in folder.audio if file.parent == home / "wavs"}
         if rows and len(rows[0]) > 1 and any(row[0] in audio for row in rows):
-            for name, *texts in rows:
+            speaker_column = _speaker_column(rows)
+            for name, *cells in rows:
+                speaker = cells.pop(speaker_column) if speaker_column is not None else home.absolute().name
                 sound = Audio(audio.get(name, home / "wavs" / f"{name}.wav"))
-                text = next(filter(None, reversed(texts)), None)
-                utterances.append(Utterance(name, sound, home.absolute().name, text))
+                utterances.append(Utterance(name, sound, speaker, next(filter(None, reversed(cells)), None)))
     return utterances
+
+
+def _speaker_column(rows: list[list[str]]) -> int | None:
+    """Multi-speaker corpora put a name before or after the text, where LJSpeech has its text a second time."""
+    if any(len(row) != 3 for row in rows) or sum(row[1] == row[2] for row in rows) > len(rows) / 2:
+        return None
+    is_name = [all(len(row[column].split()) == 1 for row in rows) for column in (1, 2)]
+    if all(is_name):  # isolated words: there are fewer speakers than words
+        is_name = [len({row[own] for row in rows}) < len({row[3 - own] for row in rows}) for own in (1, 2)]
+    return is_name.index(True) if any(is_name) else None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from speechprobe.corpus.folder import Folder, read_text, recipe_bases
+from speechprobe.corpus.folder import Folder, recipe_bases
 from speechprobe.corpus.layouts import common_voice, lhotse, parquet
 from speechprobe.corpus.manifest import HEADERS, from_rows, name_by_audio
 from speechprobe.corpus.records import Utterance
@@ -42,7 +42,8 @@ def read(folder: Folder) -> list[Utterance]:
 
 
 def _names_audio(file: Path) -> bool:
-    start = read_text(file)[:20_000]
+    with file.open(encoding="utf-8-sig", errors="replace") as opened:  # reading it in earnest is strict
+        start = opened.read(20_000)
     if file.suffix.lower() in (".json", ".jsonl"):
         return any(f'"{header}"' in start.lstrip().partition("\n")[0] for header in HEADERS["path"])
     return find_header(start, HEADERS["path"]) is not None

@@ -1,15 +1,17 @@
 """Any folder of audio, with optional ``.lab``, ``.txt`` or ``.TextGrid`` files beside it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.folder import SPLIT_NAMES, Folder, default_ids, read_transcript
-from speechprobe.corpus.records import Utterance
+from speechprobe.corpus.records import Split, Utterance
 from speechprobe.corpus.textgrids import read_alignment, read_tiers, tier_role
-from speechprobe.errors import Unusable
+from speechprobe.errors import InputError, Unusable
+from speechprobe.progress import log
 
 
 def read(folder: Folder) -> list[Utterance]:
@@ -17,7 +19,7 @@ def read(folder: Folder) -> list[Utterance]:
     if not folder.audio:
         return []
     parents = [file.parent.relative_to(folder.root).parts for file in folder.audio]
-    homes = [tuple(part for part in parts if part.lower() not in SPLIT_NAMES) for parts in parents]
+    homes = [tuple(part for part in parts if not _split_named(part)) for parts in parents]
     shared = len(os.path.commonprefix(homes))  # noqa: RUF071  # of tuples, so by whole names
     utterances: list[Utterance] = []
     for file, name, parts, home in zip(folder.audio, default_ids(folder.audio), parents, homes, strict=True):
@@ -26,8 +28,8 @@ def read(folder: Folder) -> list[Utterance]:
             name,
             Audio(file),
             own[0] if own else None,
-            read_transcript(folder.existing(file.with_suffix(".lab"), file.with_suffix(".txt"))),
-            next((SPLIT_NAMES[part.lower()] for part in parts if part.lower() in SPLIT_NAMES), None),
+            _transcript(folder.existing(file.with_suffix(".lab"), file.with_suffix(".txt"))),
+            next(filter(None, map(_split_named, parts)), None),
             alignment=folder.existing(file.with_suffix(".TextGrid")),
             labels={"label": own[-1]} if own else {},
         )
@@ -39,7 +41,20 @@ def read_files(files: Sequence[Path]) -> list[Utterance]:
     """Loose files, with the transcripts beside them."""
     texts = (next(filter(Path.is_file, (f.with_suffix(".lab"), f.with_suffix(".txt"))), None) for f in files)
     named = zip(files, default_ids(files), texts, strict=True)
-    return [Utterance(name, Audio(file), text=read_transcript(text)) for file, name, text in named]
+    return [Utterance(name, Audio(file), text=_transcript(text)) for file, name, text in named]
+
+
+def _split_named(folder: str) -> Split | None:
+    """Not any name that holds such a word: ``dev_patel`` and ``test01`` are speakers."""
+    return SPLIT_NAMES.get(re.sub(r"[-_ ]?(set|data|audio|wavs?|clips|files)$|^(audio|wavs?)[-_ ]", "", folder.lower()))
+
+
+def _transcript(path: Path | None) -> str | None:
+    try:
+        return read_transcript(path)
+    except InputError as error:
+        log.warning("%s Until then its utterance has no transcript.", error)
+        return None
 
 
 def _with_textgrid(utterance: Utterance, grid: Path) -> Iterator[Utterance]:

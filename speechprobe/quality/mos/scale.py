@@ -10,6 +10,11 @@ _USUAL: tuple[Scale, ...] = (OPINION, (0.0, 1.0), (0.0, 5.0), (1.0, 7.0), (-3.0,
 _NEARLY_ALL = 0.9
 
 
+def usual_scale(ratings: pd.Series) -> Scale:
+    fitting = (scale for scale in _USUAL if ratings.between(*scale).mean() >= _NEARLY_ALL)
+    return next(fitting, (ratings.min(), ratings.max()))
+
+
 def find_scale(ratings: pd.Series, given: Scale | None = None) -> Scale:
     """``given``; or else the first usual scale that nearly all ratings fit, so that the few others show as slips."""
     known = ratings.dropna()
@@ -17,8 +22,7 @@ def find_scale(ratings: pd.Series, given: Scale | None = None) -> Scale:
         raise InputError(f"The ratings in {ratings.name} are constant or missing, so there is nothing to predict.")
     if given and not given[0] < given[1]:
         raise InputError("--scale takes the lowest rating and then the highest.")
-    fitting = (scale for scale in _USUAL if known.between(*scale).mean() >= _NEARLY_ALL)
-    low, high = given or next(fitting, (known.min(), known.max()))
+    low, high = given or usual_scale(known)
     if len(outside := known[~known.between(low, high)]):
         raise InputError(
             f"{len(outside)} rating(s) in {ratings.name} lie outside the scale {low:g} to {high:g}: "
