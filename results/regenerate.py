@@ -20,7 +20,6 @@ import speechprobe
 from results import against_paper
 from speechprobe.report.mos import MosResults
 from speechprobe.report.sheet import write_sheets
-from speechprobe.storage.cache import cache_root
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.demonstration import SENTENCES
 
@@ -36,7 +35,7 @@ def keep(source, name, patterns):
 
 
 def probing(data, scratch):
-    speech = speechprobe.synthesize(SENTENCES, cache_root() / "demo-speech")
+    speech = speechprobe.synthesize(SENTENCES, scratch / "speech")
     corpora = {
         "LibriSpeech": data / "LibriSpeech",
         "speechocean762": data / "speechocean762/scores.csv",

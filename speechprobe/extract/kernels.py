@@ -18,6 +18,7 @@ _FUSABLE = (
     ("fc1", "activation_fn"),
     ("lin1", "activation"),
 )
+_NARROWEST_CONVOLUTION = 128  # input channels; below this, changing the memory layout costs more than it saves
 _SMALLEST_PACKED = 64  # outputs; below this, calling oneDNN costs more than it saves
 
 
@@ -51,7 +52,8 @@ def _accelerate(module: Any, gelu: bool) -> bool:
 def is_product(module: nn.Module) -> bool:
     """Whether `kernel` serves the module."""
     if isinstance(module, nn.Conv1d):
-        return module.padding_mode == "zeros" and not isinstance(module.padding, str) and module.weight.is_cpu
+        plainly_padded = module.padding_mode == "zeros" and not isinstance(module.padding, str)
+        return plainly_padded and module.in_channels >= _NARROWEST_CONVOLUTION and module.weight.is_cpu
     return type(module) is nn.Linear and module.out_features >= _SMALLEST_PACKED
 
 

@@ -153,7 +153,8 @@ def fit_mlp(
         basis = basis * (strengths * strengths.sum() / strengths.square().sum().clamp(min=1e-20)).sqrt()
         rotated = torch.cat([linear(scaler(block), basis.T) for block in vectors.split(ROWS_AT_ONCE)])
         inputs, width = rotated.__getitem__, basis.shape[1]
-    for group, classes in labels.by_shape(columns, training.stack):
+    # Narrow inputs make a step so cheap that Python's overhead rules, and larger stacks share it.
+    for group, classes in labels.by_shape(columns, training.stack * (3 if width <= 128 else 1)):
         goal = Goal.of(labels.values, group, classes, fold.train, vectors.device)
         random = torch.Generator().manual_seed(seed)
         stack = Stack([width, *training.hidden, classes or 1], len(group), training, random, vectors.device)
