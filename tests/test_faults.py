@@ -238,11 +238,10 @@ def test_what_format_1_stored_still_opens(tmp_path):
     assert results.table["layer"].tolist() == ["conv2", "random", "duration", "log-mel", "mean"]
     assert results.layers.loc[results.layers["saved"], "layer"].item() == "conv2"
     assert len(speechprobe.load_results(sample / "run").predictions) == 5 * 20
-    assert speechprobe.predict(
-        sample / "select",
-        speechprobe.read_corpus([voice(1, 110), voice(1, 250)], sample_rate=16000),
-        model=sample / "model",
-    )["register"].tolist() == ["low", "high"]
+    clips, model = speechprobe.read_corpus([voice(1, 110), voice(1, 250)], sample_rate=16000), sample / "model"
+    assert speechprobe.predict(sample / "select", clips, model=model)["register"].tolist() == ["low", "high"]
+    rated = speechprobe.predict_mos(sample / "mos", clips, models=[model])
+    assert rated["mos"].tolist() == pytest.approx([109.125, 240.601], abs=0.05)
 
 
 def test_a_passing_read_error_is_not_remembered(tmp_path, monkeypatch):
