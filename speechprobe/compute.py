@@ -5,6 +5,7 @@ through private operators, so this file is the only one that names them, and eac
 """
 
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -47,6 +48,9 @@ def full_float32() -> None:
 @functools.cache
 def has_onednn() -> bool:
     """Whether this build has the private operators, and they give the plain result."""
+    # Each new length of audio compiles new kernels. The 1,024 that are kept by default pin gigabytes of freed memory.
+    for setting in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(setting, "48")
     rows, weight = torch.arange(24.0).view(6, 4) / 24, torch.arange(8.0).view(2, 4) / 8
     try:
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, 6)
