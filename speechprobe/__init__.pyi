@@ -7,6 +7,7 @@ from .extract.families.custom import TorchEncoder as TorchEncoder
 from .features.settings import Thresholds as Thresholds
 from .report import figures as figures
 from .report import tables as tables
+from .report.evaluation import Evaluation as Evaluation
 from .report.mos import MosResults as MosResults
 from .report.results import Results as Results
 from .workflows.alignments import align as align
@@ -15,9 +16,11 @@ from .workflows.demonstration import demo as demo
 from .workflows.downloading import download as download
 from .workflows.embedding import embed as embed
 from .workflows.embedding import load_encoder as load_encoder
+from .workflows.evaluating import evaluate as evaluate
 from .workflows.housekeeping import cache_list as cache_list
 from .workflows.housekeeping import cache_remove as cache_remove
 from .workflows.housekeeping import cache_verify as cache_verify
+from .workflows.listings import list_metrics as list_metrics
 from .workflows.listings import list_models as list_models
 from .workflows.listings import list_targets as list_targets
 from .workflows.mos_scoring import predict_mos as predict_mos
@@ -32,3 +35,4 @@ from .workflows.selecting import select_layer as select_layer
 from .workflows.study import probe as probe
 from .workflows.synthesis import synthesize as synthesize
 from .workflows.target_values import compute_features as compute_features
+from .workflows.timing import time_system as time_system

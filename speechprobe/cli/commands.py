@@ -114,6 +114,16 @@ def _score_mos(options: Options) -> None:
     _print_results(speechprobe.score_mos(corpora=corpora, **each[0]), options)
 
 
+def _evaluate(options: Options) -> None:
+    sentences = _take(options, "limit")
+    _print_results(speechprobe.evaluate(**_prepared(options, keeps_seed=True), **sentences), options)
+
+
+def _list(options: Options) -> None:
+    what = options.pop("what")
+    _print_table(getattr(speechprobe, f"list_{what}")(**options if what == "metrics" else {}))
+
+
 def _verify(options: Options) -> None:
     table = speechprobe.cache_verify(**options)
     _print_table(table)
@@ -140,5 +150,6 @@ COMMANDS: dict[str, Callable[[Options], None]] = {
     "cache list": lambda options: _print_table(speechprobe.cache_list(**options)),
     "cache verify": _verify,
     "cache remove": lambda options: print(f"Removed {len(speechprobe.cache_remove(**options))} store(s)."),
-    "list": lambda options: _print_table(getattr(speechprobe, f"list_{options['what']}")()),
+    "list": _list,
+    "evaluate": _evaluate,
 }

@@ -11,7 +11,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "required": True,
         "help": "what to predict; COLUMN:class reads numbers as classes",
     },
-    "--targets": {"nargs": "+", "action": "extend", "metavar": "NAME", "help": "targets, families or columns (all)"},
+    "--targets": {
+        "nargs": "+",
+        "action": "extend",
+        "metavar": "NAME",
+        "help": "targets, families, metrics or columns (all)",
+    },
     "--layers": {
         "nargs": "+",
         "action": "extend",
@@ -44,6 +49,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--jobs": {"type": int, "metavar": "N", "help": "cores to use (all)"},
     "--device": {"help": "cpu, cuda, cuda:1 or mps (the best present)"},
     "--ray": {"metavar": "ADDRESS", "help": "run tasks on this Ray cluster"},
+    "--weights": {"metavar": "DIR", "help": "a folder of metrics' weights (SPEECHPROBE_WEIGHTS)"},
     "--shard": {"metavar": "I/N", "help": "only fill the cache, for part I of N"},
     "--quiet": {"action": "store_true", "help": "no progress bars or notes"},
 }

@@ -40,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
         "run",
         "probe every layer of models for targets",
         f"corpus --model --out --targets {training} --controls {SPLITTING} {STATES} --min-confidence --lexicon "
-        f"{THRESHOLDS} {READING} {RESOURCES} --shard",
+        f"{THRESHOLDS} {READING} {RESOURCES} --weights --shard",
         model=_MODELS,
     )
     _command(
@@ -83,7 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
         commands,
         "features",
         "compute the targets alone",
-        f"corpus --out --targets --alignments --min-confidence --lexicon {THRESHOLDS} {READING} {RESOURCES} --shard",
+        f"corpus --out --targets --alignments --min-confidence --lexicon {THRESHOLDS} {READING} {RESOURCES} --weights --shard",
         out=_CSV | {"required": False, "help": "file to write; needed unless --shard is given"},
     )
     _command(
@@ -113,6 +113,7 @@ def build_parser() -> argparse.ArgumentParser:
             required=True, metavar="ACTION"
         )
     )
+    _add_evaluate(commands)
     cache = _command(commands, "cache", "list, verify or remove what is cached").add_subparsers(
         required=True, metavar="ACTION"
     )
@@ -125,8 +126,37 @@ def build_parser() -> argparse.ArgumentParser:
         "names --cache",
         names={"nargs": "+", "help": "names from the list, a model, or all"},
     )
-    _command(commands, "list", "show the models or targets", "what", what={"choices": ["models", "targets"]})
+    _command(
+        commands,
+        "list",
+        "show the models, targets or metrics",
+        "what --weights --cache",
+        what={"choices": ["models", "targets", "metrics"]},
+    )
     return parser
+
+
+def _add_evaluate(commands: Any) -> None:
+    several = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+    _command(
+        commands,
+        "evaluate",
+        "score and compare synthetic or restored speech",
+        "corpus --out --metrics --natural --texts --prompt --label --baseline --drift --model --asr --group "
+        f"{READING} {RESOURCES} --weights",
+        corpus={"help": "a manifest, or a folder with a folder for each system"},
+        metrics=several | {"help": "metrics, panels (default, tts, restoration), mos:DIR or columns of scores"},
+        natural={"metavar": "SYSTEM|DIR", "help": "the natural recordings"},
+        texts={"metavar": "FILE|DIR", "help": "each sentence's text, by file name"},
+        prompt={"metavar": "FILE", "help": "the voice that the systems should have"},
+        label={"required": False, "help": "a column of listeners' ratings, to correlate the metrics with"},
+        baseline={"metavar": "SYSTEM", "help": "tabulate each system's difference from this one"},
+        drift=several | {"help": "the metrics to follow through long clips, or none"},
+        model=_MODELS | {"required": False, "help": "measure the distance to natural speech in its layers"},
+        asr={"metavar": "M", "help": "the Whisper for WER and CER (whisper-small)"},
+        group={"help": "what intervals resample (speaker, or sentence)"},
+        limit={"help": "a sample of N sentences"},
+    )
 
 
 def _add_mos(actions: Any) -> None:

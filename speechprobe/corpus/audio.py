@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,16 +52,9 @@ class Audio:
     def inspect(self) -> dict[str, float]:
         """Decode it all, and give its lengths and rate. Raises `Unusable` if it is corrupt, empty or silent."""
         with _opened(self.source) as file:
-            blocks = np.array([(len(block), block.min(), block.max()) for block in self._blocks(file) if len(block)])
-            rate, frames = file.samplerate, file.frames
-        if not len(blocks):
-            raise Unusable("empty: the file holds no samples")
-        if not np.isfinite(blocks).all():
-            raise Unusable("corrupt: the audio holds NaN or infinite samples")
-        if np.ptp(blocks[:, 1:]) < SILENT_RANGE:
-            raise Unusable("silent: the audio holds no signal")
-        seconds, is_segment = blocks[:, 0].sum() / rate, self.start or self.end is not None
-        return {"seconds": seconds, "recording_seconds": frames / rate if is_segment else seconds, "rate": rate}
+            facts = facts_of(self._blocks(file), file.samplerate)
+            is_segment = self.start or self.end is not None
+            return facts | {"recording_seconds": file.frames / file.samplerate} if is_segment else facts
 
     def _blocks(self, file: soundfile.SoundFile) -> Iterator[np.ndarray]:
         wanted = self._seek(file)
@@ -89,6 +82,17 @@ class Audio:
         if first:
             file.seek(first)
         return last - first
+
+
+def facts_of(blocks: Iterable[np.ndarray], rate: int) -> dict[str, float]:
+    extents = np.array([(len(block), block.min(), block.max()) for block in blocks if len(block)])
+    if not len(extents):
+        raise Unusable("empty: the file holds no samples")
+    if not np.isfinite(extents).all():
+        raise Unusable("corrupt: the audio holds NaN or infinite samples")
+    if np.ptp(extents[:, 1:]) < SILENT_RANGE:
+        raise Unusable("silent: the audio holds no signal")
+    return dict.fromkeys(("seconds", "recording_seconds"), extents[:, 0].sum() / rate) | {"rate": rate}
 
 
 def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
-from speechprobe.compute import PackedConvolution, linear, pack
+from speechprobe.compute import PackedConvolution, has_onednn, linear, pack, threads
 from speechprobe.extract import attention
 
 # A product and the activation that directly follows it, as transformers' modules name them.
@@ -22,8 +22,14 @@ _NARROWEST_CONVOLUTION = 128  # input channels; below this, changing the memory 
 _SMALLEST_PACKED = 64  # outputs; below this, calling oneDNN costs more than it saves
 
 
-def tune(model: nn.Module) -> None:
-    """Speed up ``model`` in place. It can no longer be trained or moved to another device."""
+def tune_if_possible(model: nn.Module, device: str) -> None:
+    """Speed up ``model`` in place. It can then no longer be trained or moved to another device."""
+    if device == "cpu" and has_onednn():
+        with threads(1):  # weight norms are sums, whose last bit would depend on the number of threads
+            _tune(model)
+
+
+def _tune(model: nn.Module) -> None:
     model.requires_grad_(False)
     for module in list(model.modules()):
         attention.install(module)

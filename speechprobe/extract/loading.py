@@ -1,23 +1,20 @@
 """From a checkpoint to an encoder that is ready to run."""
 
 import copy
-import gc
 import importlib
-import threading
 from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 
-from speechprobe.compute import full_float32, has_onednn, threads
+from speechprobe.compute import full_float32, threads
 from speechprobe.errors import InputError, SpeechprobeError, first_line
 from speechprobe.extract.catalogue import FAMILIES
 from speechprobe.extract.checkpoint import Checkpoint, find_model
 from speechprobe.extract.encoder import Encoder
+from speechprobe.extract.kernels import tune_if_possible
+from speechprobe.resident import resident
 from speechprobe.storage.digest import digest
-
-_lock = threading.Lock()
-_resident: dict[tuple, Encoder] = {}
 
 
 def load(
@@ -39,37 +36,21 @@ def load(
     if device.startswith("cuda"):
         full_float32()
     encoder.to(device)
-    if tuned and encoder.tunable and device == "cpu" and checkpoint.built is None and has_onednn():
-        from speechprobe.extract.kernels import tune
-
-        with threads(1):  # weight norms are sums, whose last bit would depend on the number of threads
-            tune(encoder.model)
+    if tuned and encoder.tunable and checkpoint.built is None:
+        tune_if_possible(encoder.model, device)
     return encoder
 
 
-def resident(checkpoint: Checkpoint, device: str, lowered: tuple[str, ...] = ()) -> Encoder:
-    """The process's one loaded model, which its threads share. The ``lowered`` products run in bfloat16."""
-    with _lock:
-        if (key := (checkpoint, device, lowered)) not in _resident:
-            _unload()
-            encoder = load(checkpoint, device)
-            if lowered:
-                from speechprobe.extract.precision import lower
+def shared(checkpoint: Checkpoint, device: str, lowered: tuple[str, ...] = ()) -> Encoder:
+    """The encoder as the process's one loaded model. The ``lowered`` products run in bfloat16."""
 
-                lower(encoder, lowered)
-            _resident[key] = encoder
-        return _resident[key]
+    def load_lowered() -> Encoder:
+        from speechprobe.extract.precision import lower
 
+        lower(encoder := load(checkpoint, device), lowered)
+        return encoder
 
-def release() -> None:
-    with _lock:
-        _unload()
-
-
-def _unload() -> None:
-    if _resident:
-        _resident.clear()
-        gc.collect()  # hooks tie a model into cycles, which would keep it in memory beside the next
+    return resident((checkpoint, device, lowered), load_lowered)
 
 
 def fingerprint(encoder: Encoder) -> tuple[str, str]:

@@ -1,9 +1,8 @@
 """`MosResults`, with the tables and figures of Lan et al."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,36 +11,23 @@ from matplotlib.figure import Figure
 from speechprobe.quality.agreement import STATISTICS
 from speechprobe.report import page
 from speechprobe.report.findings import run_line
-from speechprobe.report.results import FORMAT_VERSION
 from speechprobe.report.sheet import Cell, Sheet, bounded, number
 from speechprobe.report.style import INCHES, Width, label_layers, legend_below, line_style, panels, styled
-from speechprobe.storage.atomic import write_json
-from speechprobe.storage.sheets import write_csv
+from speechprobe.report.tabled import Tabled
 
 _SETTINGS = {False: "frozen", True: "fine-tuned"}
 
 
 @dataclass(frozen=True, eq=False)
-class MosResults:
-    """Each table is saved under its own name. ``layers`` is the sweep, and ``choices`` what each fold chose."""
+class MosResults(Tabled):
+    """``layers`` is the sweep, and ``choices`` what each fold chose."""
 
-    run: dict[str, Any]
     scores: pd.DataFrame
     predictions: pd.DataFrame
     skipped: pd.DataFrame
     layers: pd.DataFrame = field(default_factory=pd.DataFrame)
     choices: pd.DataFrame = field(default_factory=pd.DataFrame)
     gradients: pd.DataFrame = field(default_factory=pd.DataFrame)
-
-    @classmethod
-    def files(cls) -> list[str]:
-        return [f"{table.name}.csv" for table in fields(cls)[1:]]
-
-    def save_data(self, folder: Path) -> None:
-        for file in self.files():
-            if len(table := getattr(self, Path(file).stem)) or file == "skipped.csv":
-                write_csv(table, folder / file, digits=7)
-        write_json(folder / "run.json", {"format": FORMAT_VERSION, **self.run})
 
     def tables(self) -> list[Sheet]:
         return [self._interval_table(), *(self._paper_table(level) for level in self.scores["level"].unique())]
@@ -55,7 +41,7 @@ class MosResults:
 
     def html(self) -> str:
         charts = [
-            _chart(
+            page.chart(
                 name,
                 "listeners' rating",
                 "predicted",
@@ -75,7 +61,7 @@ class MosResults:
                 {"x": page.plain(curve.index), "y": page.plain(curve["mean"]), "name": model}
                 for model, curve in _sweeps(self)
             ]
-            charts.insert(0, _chart("Ridge probes within the training folds", "layer", "SRCC", curves))
+            charts.insert(0, page.chart("Ridge probes within the training folds", "layer", "SRCC", curves))
         sections = [
             page.Section("Findings", [*self._lines(), *self.run["notes"]], self.tables()[:1]),
             page.skipped_section(self.skipped),
@@ -84,9 +70,6 @@ class MosResults:
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())
-
-    def _repr_markdown_(self) -> str:
-        return self._interval_table().markdown()
 
     def _lines(self) -> list[str]:
         lines = [run_line(self.run)] if "utterances" in self.run else []
@@ -204,10 +187,3 @@ def _sweeps(results: MosResults) -> Iterator[tuple[str, pd.DataFrame]]:
 
 def _with_bounds(row: dict[str, Any], name: str) -> str:
     return bounded(row[name], row[f"{name}_low"], row[f"{name}_high"], decimals=3 if row[name] < 10 else 1)
-
-
-def _chart(title: str, across: str, up: str, data: list[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        "data": data,
-        "layout": {"title": {"text": title}, "xaxis": {"title": {"text": across}}, "yaxis": {"title": {"text": up}}},
-    }

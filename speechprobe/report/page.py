@@ -70,6 +70,18 @@ def plain(values: Any) -> list[Any]:
     return json.loads(pd.Series(list(values)).to_json(orient="values", double_precision=6))
 
 
+def chart(title: str, across: str, up: str, traces: list[dict[str, Any]]) -> dict[str, Any]:
+    titles = {"xaxis": across, "yaxis": up}
+    return {
+        "data": traces,
+        "layout": {"title": {"text": title}} | {axis: {"title": {"text": text}} for axis, text in titles.items()},
+    }
+
+
+def with_errors(values: pd.Series, low: pd.Series, high: pd.Series) -> dict[str, Any]:
+    return {"y": plain(values), "error_y": {"array": plain(high - values), "arrayminus": plain(values - low)}}
+
+
 def _findings(results: Results) -> list[Section]:
     notes = [note for run in results.runs for note in run.get("notes", [])]
     lines = [
@@ -114,12 +126,9 @@ def _explorer(results: Results) -> dict[str, Any]:
 
 def _selection_chart(rows: pd.DataFrame) -> dict[str, Any]:
     first = rows.iloc[0]
-    errors = {
-        "array": plain(rows["score_high"] - rows["score"]),
-        "arrayminus": plain(rows["score"] - rows["score_low"]),
-    }
+    points = with_errors(rows["score"], rows["score_low"], rows["score_high"])
     return {
-        "data": [{"x": plain(rows["layer"]), "y": plain(rows["score"]), "error_y": errors, "mode": "markers"}],
+        "data": [{"x": plain(rows["layer"]), "mode": "markers", **points}],
         "layout": {
             "title": {"text": f"{first['target']} in {first['corpus']}, {first['model']}"},
             "xaxis": {"type": "category"},

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -117,7 +117,7 @@ def number(value: float, decimals: int = 2, signed: bool = False) -> str:
     return f"{round(value, decimals) + 0.0:{'+' * signed}.{decimals}f}".replace("-", "−")
 
 
-def bounded(value: float, low: float, high: float, *, decimals: int = 2) -> str:
+def bounded(value: float, low: Any, high: Any, *, decimals: int = 2) -> str:
     return number(value, decimals) + ("" if pd.isna(low) else f" [{number(low, decimals)}, {number(high, decimals)}]")
 
 

@@ -15,14 +15,17 @@ from speechprobe.storage.digest import file_digest
 ATTEMPTS = 5
 
 
-def download(url: str, path: Path, checksum: str) -> Path:
+def download(url: str, path: Path, checksum: str | None) -> Path:
     """Fetch ``url`` to ``path``, resuming an earlier try. ``checksum`` reads ``"sha256:..."`` or ``"md5:..."``."""
-    algorithm, expected = checksum.split(":")
+
+    def is_wrong(file: Path) -> bool:
+        return checksum is not None and file_digest(file, checksum.partition(":")[0]) != checksum.partition(":")[2]
+
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".part")
     with FileLock(path.with_name(f".{path.name}.lock")):
         if path.exists():
-            if file_digest(path, algorithm) != expected:
+            if is_wrong(path):
                 raise SpeechprobeError(f"{path} does not have the published checksum. Move it away and try again.")
             return path
         for attempt in range(1, ATTEMPTS + 1):
@@ -33,7 +36,7 @@ def download(url: str, path: Path, checksum: str) -> Path:
                 cut_short = isinstance(error, requests.exceptions.ChunkedEncodingError | requests.ReadTimeout)
                 if attempt == ATTEMPTS or not cut_short:
                     raise SpeechprobeError(f"Could not download {url}: {first_line(error)}") from error
-        if file_digest(partial, algorithm) != expected:
+        if is_wrong(partial):
             partial.unlink()
             raise SpeechprobeError(f"What {url} sent does not have the published checksum; it was discarded.")
         return partial.replace(path)

@@ -7,6 +7,14 @@ from typing import Any
 from speechprobe.errors import InputError, first_line
 
 
+def downloaded(repository: str, revision: str, file: str) -> Path | None:
+    """The folder of an earlier download that holds ``file``."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(repository, file, revision=revision)
+    return Path(found).parent if isinstance(found, str) else None
+
+
 def snapshot(repository: str, patterns: Sequence[str], revision: str | None = None) -> Path:
     """The folder that holds the repository's matching files. Offline, an earlier download serves."""
     from huggingface_hub import snapshot_download

@@ -28,17 +28,24 @@ class Resources(TypedDict, total=False):
     jobs: int | None
     device: str | None
     ray: str | None
+    weights: PathLike | None
 
 
 class Job:
     def __init__(
-        self, cache: PathLike | None = None, jobs: int | None = None, device: str | None = None, ray: str | None = None
+        self,
+        cache: PathLike | None = None,
+        jobs: int | None = None,
+        device: str | None = None,
+        ray: str | None = None,
+        weights: PathLike | None = None,
     ):
         self.cache = cache_root(cache).absolute()
         try:
             self.cache.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot use {self.cache} as the cache: {error.strerror}.") from error
+        self.weights = weights_folder(weights)
         self.asked_device, self.on_cluster = device, bool(ray)
         if device and not ray:
             self.device  # noqa: B018  # refuse a wrong one before any work
@@ -82,6 +89,15 @@ class Job:
     def nothing_left(self) -> InputError:
         examples = listed((f"{skip.id} ({skip.reason})" for skip in reversed(self._skips)), 3)
         return InputError(f"No usable utterance is left. Left out: {examples}.")
+
+
+def weights_folder(folder: PathLike | None) -> Path | None:
+    """Where the user keeps metrics' weights."""
+    if not (named := folder or os.environ.get("SPEECHPROBE_WEIGHTS")):
+        return None
+    if not (path := Path(named).expanduser().absolute()).is_dir():
+        raise InputError(f"The weights folder {named} does not exist.")
+    return path
 
 
 def as_list(value: str | Iterable[str] | None) -> list[str]:

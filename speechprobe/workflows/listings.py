@@ -6,6 +6,10 @@ import pandas as pd
 
 from speechprobe.extract.catalogue import PLUGIN_GROUP, SHORT_NAMES
 from speechprobe.features.registry import TARGETS
+from speechprobe.quality.metrics.catalogue import METRICS, PANELS
+from speechprobe.quality.metrics.scorer import readiness
+from speechprobe.storage.cache import cache_root
+from speechprobe.workflows.job import PathLike, weights_folder
 
 
 def list_models() -> pd.DataFrame:
@@ -21,3 +25,24 @@ def list_models() -> pd.DataFrame:
 def list_targets() -> pd.DataFrame:
     rows = [(target.name, target.family, target.unit, target.description) for target in TARGETS.values()]
     return pd.DataFrame(rows, columns=["name", "family", "unit", "definition"])
+
+
+def list_metrics(weights: PathLike | None = None, cache: PathLike | None = None) -> pd.DataFrame:
+    """A row for each column. ``checked_with`` says whether the published weights have been run, or only the code."""
+    rows = [
+        (
+            metric.name,
+            column.name,
+            "near natural" if column.better == "natural" else column.better,
+            column.range,
+            " ".join(panel for panel, names in PANELS.items() if metric.name in names),
+            metric.licence + " (non-commercial)" * (not metric.commercial),
+            "its source" if not metric.real_weights else "real weights" if metric.weights else "its definition",
+            readiness(metric, weights_folder(weights), cache_root(cache)),
+        )
+        for metric in METRICS.values()
+        for column in metric.columns
+    ]
+    return pd.DataFrame(
+        rows, columns=["name", "column", "better", "range", "panels", "licence", "checked_with", "ready"]
+    )

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from speechprobe.compute import choose_device
-from speechprobe.corpus.audio import Audio, resample
+from speechprobe.corpus.audio import Audio
+from speechprobe.corpus.kept import Shelf
 from speechprobe.corpus.reading import CorpusLike, read_corpus
 from speechprobe.corpus.records import Corpus
 from speechprobe.errors import InputError
@@ -24,6 +24,7 @@ from speechprobe.quality.agreement import agreement
 from speechprobe.quality.mos.predictor import FILES, MosPredictor
 from speechprobe.quality.mos.scale import usual_scale
 from speechprobe.report.mos import MosResults
+from speechprobe.resident import release, resident
 from speechprobe.storage.digest import file_digest
 from speechprobe.storage.output import OutputFolder
 from speechprobe.storage.shards import Entry
@@ -32,13 +33,11 @@ from speechprobe.workflows.corpus_split import design_of
 from speechprobe.workflows.job import Job, PathLike, Resources, check_destination
 from speechprobe.workflows.mos_training import HEARD_DIGITS, rated_part, systems_of
 from speechprobe.workflows.provenance import library_versions
-from speechprobe.workflows.publishing import open_output, write_mos_results
+from speechprobe.workflows.publishing import open_output, write_tabled
 from speechprobe.workflows.recordings import Recordings, check_audio
 from speechprobe.workflows.selecting import same_model
 from speechprobe.workflows.stage import Stage, Step
 from speechprobe.workflows.vectors import ModelLike, needs_of
-
-_lock = threading.Lock()
 
 
 class SavedPredictor:
@@ -67,7 +66,7 @@ class SavedPredictor:
         try:
             return Stage(job, step, recordings.audio_by_key()).records(recordings.own_keys(), "mos")
         finally:
-            _loaded.cache_clear()
+            release()
 
 
 def predict_mos(
@@ -156,7 +155,7 @@ def score_mos(
         )
         if folder:
             with folder.publishing("mos score") as target:
-                write_mos_results(results, target, job.workers)
+                write_tabled(results, target, job.workers)
     return results
 
 
@@ -166,10 +165,7 @@ def _test_part(corpus: Corpus) -> Corpus:
     return corpus.having(replace(u, split=None) for u in next(filter(None, parts), corpus.utterances))
 
 
-@functools.lru_cache(maxsize=1)
-def _loaded(
-    folder: Path, contents: tuple[str, ...], checkpoints: tuple[Checkpoint, ...], device: str
-) -> tuple[MosPredictor, list[Encoder]]:
+def _load(folder: Path, checkpoints: tuple[Checkpoint, ...], device: str) -> tuple[MosPredictor, list[Encoder]]:
     predictor = MosPredictor.load(folder, device)
     weights = predictor.tuned or [{}] * len(checkpoints)
     return predictor, [
@@ -180,8 +176,9 @@ def _loaded(
 def _rate(
     folder: Path, contents: tuple[str, ...], checkpoints: tuple[Checkpoint, ...], device: str | None, audio: Audio
 ) -> Entry:
-    with _lock:
-        predictor, encoders = _loaded(folder, contents, checkpoints, choose_device(device))
-    samples, rate = audio.decode()
-    score = predictor.rate(encoders, [resample(samples, rate, encoder.rate or rate) for encoder in encoders])
+    predictor, encoders = resident(
+        (contents, checkpoints, device), lambda: _load(folder, checkpoints, choose_device(device))
+    )
+    heard = Shelf().hold(audio)
+    score = predictor.rate(encoders, [heard.decode(encoder.rate)[0] for encoder in encoders])
     return Entry(float(check_finite("the prediction", np.array(score))))

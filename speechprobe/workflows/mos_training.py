@@ -25,7 +25,7 @@ from speechprobe.workflows.corpus_split import design_of, with_test_set, without
 from speechprobe.workflows.job import Job, PathLike, Resources, as_list
 from speechprobe.workflows.mos_fitting import LAYER_RULES, Fit, Fitter, Recipe, fixed_layers
 from speechprobe.workflows.provenance import library_versions
-from speechprobe.workflows.publishing import open_output, write_mos_results
+from speechprobe.workflows.publishing import open_output, write_tabled
 from speechprobe.workflows.recordings import Recordings, check_audio
 from speechprobe.workflows.vectors import Model, ModelLike, Pooling, get_vectors, open_models
 
@@ -103,7 +103,7 @@ def train_mos(
                 keys = list(fitter.recordings.own_keys().values())
                 heard = " ".join(keys[row][:HEARD_DIGITS] for row in np.union1d(*split.final[:2]))
                 replace(final.predictor, about=about | {"heard": heard}).save(target)
-                write_mos_results(results, target, job.workers)
+                write_tabled(results, target, job.workers)
         for state in fitter.states:
             state.remove()
     return results

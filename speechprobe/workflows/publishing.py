@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from speechprobe.errors import InputError
 from speechprobe.progress import bar
@@ -14,13 +14,11 @@ from speechprobe.report.figures import all_figures
 from speechprobe.report.page import probing_page
 from speechprobe.report.results import FILES, Results, merge
 from speechprobe.report.sheet import file_names, write_sheets
+from speechprobe.report.tabled import Tabled
 from speechprobe.report.tables import all_tables
 from speechprobe.storage.output import OutputFolder
 from speechprobe.workflows.job import PathLike
 from speechprobe.workflows.workers import Needs, Workers
-
-if TYPE_CHECKING:
-    from speechprobe.report.mos import MosResults
 
 _ALWAYS = ("run.json", "report.html", "skipped.csv", "tables/all.tex")
 _TOP_FILES = {
@@ -49,7 +47,7 @@ def write_results(results: Results, target: Path, workers: Workers) -> None:
     write_figures(list(all_figures(replace(results, held_out=None))), target / "figures", workers)
 
 
-def write_mos_results(results: "MosResults", target: Path, workers: Workers) -> None:
+def write_tabled(results: Tabled, target: Path, workers: Workers) -> None:
     results.save_data(target)
     write_sheets(results.tables(), target / "tables")
     (target / "report.html").write_text(results.html(), "utf-8")

@@ -23,7 +23,7 @@ from speechprobe.workflows.job import PathLike, as_list
 VOICES = tuple(f"en_US-{name}-medium" for name in ("ljspeech", "john", "kristin", "bryce", "norman"))
 MANIFEST = "manifest.csv"
 _REPOSITORY = "rhasspy/piper-voices"
-_RATE = 16000
+SYNTHESIS_RATE = 16000
 _SEMITONES, _TEMPO = 3.0, (0.75, 1.3)
 
 
@@ -45,7 +45,7 @@ def synthesize(
     texts = [line.strip() for line in lines]
     if not texts or not all(any(map(str.isalnum, text)) for text in texts):
         raise InputError("Give at least one sentence, and words in each.")
-    files = {Path(voice).name.removesuffix(".onnx"): _voice_file(voice) for voice in as_list(voices) or VOICES}
+    files = {Path(voice).name.removesuffix(".onnx"): voice_file(voice) for voice in as_list(voices) or VOICES}
     pairs = (
         itertools.product(files, enumerate(texts, 1))
         if every_voice
@@ -63,15 +63,17 @@ def synthesize(
     with folder.publishing("synthesize") as target, bar("Synthesising", len(clips)) as progress:
         for name, own in clips.groupby("speaker", sort=False):
             (target / name).mkdir()
-            voice = _load_voice(files[name], seed)
+            voice = load_voice(files[name], seed)
             for clip in own.itertuples():
-                soundfile.write(target / clip.path, _speak(voice, clip.text, clip.tempo, clip.pitch_shift), _RATE)
+                soundfile.write(
+                    target / clip.path, speak(voice, clip.text, clip.tempo, clip.pitch_shift), SYNTHESIS_RATE
+                )
                 progress.update()
         write_csv(clips.assign(system=clips["speaker"], synthetic="yes"), target / MANIFEST)
     return folder.path / MANIFEST
 
 
-def _voice_file(voice: str) -> Path:
+def voice_file(voice: str) -> Path:
     path = Path(voice)
     if path.suffix != ".onnx" and voice.count("-") == 2:
         locale, name, quality = voice.split("-")
@@ -82,7 +84,7 @@ def _voice_file(voice: str) -> Path:
     return path
 
 
-def _load_voice(file: Path, seed: int) -> Any:
+def load_voice(file: Path, seed: int) -> Any:
     import onnxruntime
     from piper import PiperVoice
 
@@ -90,7 +92,7 @@ def _load_voice(file: Path, seed: int) -> Any:
     return PiperVoice.load(file)
 
 
-def _speak(voice: Any, text: str, tempo: float, semitones: float) -> np.ndarray:
+def speak(voice: Any, text: str, tempo: float, semitones: float) -> np.ndarray:
     """Playing audio faster raises its pitch, so it is spoken that much slower first."""
     from piper import SynthesisConfig
 
@@ -98,4 +100,4 @@ def _speak(voice: Any, text: str, tempo: float, semitones: float) -> np.ndarray:
     settings = replace(SynthesisConfig(), length_scale=voice.config.length_scale * factor / tempo, volume=0.8)
     pause = np.zeros(round(0.25 * voice.config.sample_rate * factor / tempo), np.float32)
     parts = [part for sentence in voice.synthesize(text, settings) for part in (pause, sentence.audio_float_array)]
-    return resample(np.concatenate(parts[1:]), round(voice.config.sample_rate * factor), _RATE).clip(-1, 1)
+    return resample(np.concatenate(parts[1:]), round(voice.config.sample_rate * factor), SYNTHESIS_RATE).clip(-1, 1)

@@ -9,9 +9,11 @@ from speechprobe.corpus.labels import label_kind, read_label
 from speechprobe.corpus.records import Corpus
 from speechprobe.errors import InputError, listed, unknown
 from speechprobe.features.registry import FAMILIES, SPAN_FAMILIES, TARGETS, UTTERANCE_FAMILIES
+from speechprobe.quality.metrics.catalogue import METRICS
 from speechprobe.workflows.job import Job
+from speechprobe.workflows.panel import columns_named
 
-COLUMN_FAMILY = "label"
+COLUMN_FAMILY, METRIC_FAMILY = "label", "quality"
 
 
 @dataclass
@@ -20,6 +22,7 @@ class TargetPlan:
 
     families: dict[str, str] = field(default_factory=dict)
     columns: dict[str, pd.Series] = field(default_factory=dict)
+    metrics: list[str] = field(default_factory=list)
 
     def of_family(self, family: str) -> list[str]:
         return [name for name, own in self.families.items() if own == family]
@@ -44,10 +47,13 @@ def plan_targets(job: Job, corpus: Corpus, names: Sequence[str], unit: str = "ut
             plan.families |= dict.fromkeys(FAMILIES[family].targets, family)
         if not is_column and name in TARGETS:
             plan.families[name] = TARGETS[name].family
+        elif not is_column and not only and (scores := columns_named(name)):
+            plan.metrics.append(name)
+            plan.families |= dict.fromkeys((score.name for score in scores), METRIC_FAMILY)
         elif not is_column and not families:
             columns = f"the corpus's columns ({listed(corpus.columns, 20) or 'none'})"
-            advice = f"Choose from `speechprobe list targets`, the families {listed(UTTERANCE_FAMILIES)}, or {columns}."
-            raise unknown("target", name, [*TARGETS, *FAMILIES, *corpus.columns], advice)
+            advice = f"Choose from `speechprobe list targets`, {listed(UTTERANCE_FAMILIES)}, the metrics, or {columns}."
+            raise unknown("target", name, [*TARGETS, *FAMILIES, *METRICS, *corpus.columns], advice)
         if is_column and families:
             job.note(f"{name!r} is a column and a family; both are used. Write column:{name} or family:{name} for one.")
     plan.families |= dict.fromkeys(plan.columns, COLUMN_FAMILY)

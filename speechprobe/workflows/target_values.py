@@ -12,8 +12,10 @@ import pandas as pd
 from speechprobe.corpus.alignment import Alignment
 from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.dictionary import why_not_english
+from speechprobe.corpus.kept import Shelf
 from speechprobe.corpus.reading import CorpusLike, read_corpus
 from speechprobe.corpus.records import Corpus
+from speechprobe.corpus.systems import voices_to_match
 from speechprobe.corpus.words import written_words
 from speechprobe.errors import InputError
 from speechprobe.features import acoustic, fluency, pronunciation, text
@@ -25,6 +27,8 @@ from speechprobe.storage.shards import Entry
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.alignments import Aligned, Aligner, choose_aligner, get_alignments
 from speechprobe.workflows.job import Job, PathLike, Resources, as_list, check_destination, shard_of
+from speechprobe.workflows.metric_values import Measuring, audible
+from speechprobe.workflows.panel import Panel, open_panel
 from speechprobe.workflows.recordings import Recordings, check_audio
 from speechprobe.workflows.stage import Stage, Step
 from speechprobe.workflows.target_plan import TargetPlan, plan_targets
@@ -55,6 +59,12 @@ class TargetSource:
         needs_alignment = unit != "utterance" or any(map(plan.of_family, _ALIGNED_FAMILIES))
         self.aligner: Aligner | None = aligner if needs_alignment else None
         self.parser = text.find_parser(job.cache) if plan.of_family("text") else None
+        self.panel, self.voices = Panel(), dict[str, Audio]()
+        if plan.metrics:
+            shelf = Shelf()
+            self.corpus = shelf.holding(self.corpus)
+            self.voices = {name: shelf.hold(audio) for name, audio in voices_to_match(corpus).items()}
+            self.panel = open_panel(job, corpus, plan.metrics, ["voice"] * bool(self.voices))
 
     @cached_property
     def recordings(self) -> Recordings:
@@ -78,6 +88,9 @@ class TargetSource:
         """A column for each target and a row for each usable utterance or span, indexed by utterance id."""
         ids = pd.Index(self.recordings.corpus.ids if self.spans is None else self.spans["id"], name="id")
         columns = {name: column.reindex(ids).array for name, column in self.plan.columns.items()}
+        if self.plan.metrics:
+            scores = Measuring(self.job, self.panel, audible(self.job, self.recordings), self.voices).measure().values
+            columns |= {name: scores[name].reindex(ids).array for name in self.panel.columns}
         for family in filter(self.plan.of_family, FAMILIES):
             if family in SPAN_FAMILIES:
                 tiers = (getattr(alignment, f"{self.unit}s") for alignment in self.aligned.by_id.values())
@@ -101,6 +114,7 @@ class TargetSource:
             "aligned": len(self.aligned.by_id),
             "min_confidence": self.settings.min_confidence,
             "thresholds": asdict(self.settings.thresholds),
+            "metrics": self.panel.provenance(),
             "word_complexity": complexity if "word_complexity" in self.plan.families else None,
         }
 

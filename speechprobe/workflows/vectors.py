@@ -1,6 +1,5 @@
 """A model's pooled vectors or frame states for a corpus, through the cache."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +13,7 @@ from speechprobe.corpus.records import Corpus
 from speechprobe.errors import InputError, unknown
 from speechprobe.extract.checkpoint import Checkpoint, find_model
 from speechprobe.extract.layers import Layer, check_patterns, matching
+from speechprobe.resident import release
 from speechprobe.storage.cache import Store
 from speechprobe.storage.digest import digest
 from speechprobe.storage.shards import Entry
@@ -169,7 +169,7 @@ def get_vectors(
     stage = Stage(
         job, Step("vectors", f"Extracting {model.name}", recipe, task, needs_of(job, [model.checkpoint])), items
     )
-    release_model()
+    release()
     usable = stage.records(keys, "extract", prefix=f"{model.name}: ")
     if not usable:
         raise job.nothing_left()
@@ -180,11 +180,6 @@ def check_transcripts(models: Sequence[Model], corpus: Corpus) -> None:
     for model in models:
         if model.checkpoint.reads_text and not any(utterance.text for utterance in corpus):
             raise InputError(f"{model.name} reads text, but {corpus.name} has no transcripts.")
-
-
-def release_model() -> None:
-    if loading := sys.modules.get("speechprobe.extract.loading"):  # importing it would load torch for nothing
-        loading.release()
 
 
 def needs_of(job: Job, checkpoints: Sequence[Checkpoint]) -> Needs:
@@ -198,9 +193,9 @@ def _about_model(job: Job, checkpoint: Checkpoint, label: str, find: Callable[["
     store = Store.open(job.cache, "models", {"version": _VERSION, "fact": label}, label)
     key = digest(checkpoint.identity(), context)
     if key not in store:
-        from speechprobe.extract.loading import resident
+        from speechprobe.extract.loading import shared
 
-        store.add({key: Entry(find(resident(checkpoint, job.device)))})
+        store.add({key: Entry(find(shared(checkpoint, job.device)))})
     return store.record(key)
 
 
@@ -226,10 +221,10 @@ def _extract(model: Model, pooling: Pooling, device: str | None, item: tuple[Any
     import torch
 
     from speechprobe.compute import choose_device
-    from speechprobe.extract.loading import resident
+    from speechprobe.extract.loading import shared
     from speechprobe.extract.pooling import check_finite, pool
 
-    encoder = resident(model.checkpoint, choose_device(device), model.lowered)
+    encoder = shared(model.checkpoint, choose_device(device), model.lowered)
     signal = item[0] if encoder.rate is None else item[0].load(encoder.rate)
     if pooling.unit == "frame":
         frames = encoder.frames(signal, [layer.name for layer in model.computed])

@@ -1,0 +1,40 @@
+"""`time_system`: run a TTS or restoration system, and keep its output with the time that it took."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from speechprobe.errors import InputError, first_line
+from speechprobe.progress import bar, log
+
+
+def time_system(
+    function: Callable[[Any], tuple[Any, int]], inputs: Mapping[str, Any], name: str = "system"
+) -> pd.DataFrame:
+    """Call ``function`` on each input, by sentence name, after one call to warm it up. It gives samples and their rate.
+
+    The result is a corpus for `evaluate`, with ``elapsed``; join several with ``pandas.concat``. An input that is a
+    ``str`` is also the text. Where a later call raises an error, the output is empty and counts as a failure.
+    """
+    if not inputs:
+        raise InputError("Give at least one input.")
+    function(next(iter(inputs.values())))
+    rows = []
+    with bar(f"Running {name}", len(inputs)) as progress:
+        for sentence, given in inputs.items():
+            start = time.perf_counter()
+            try:
+                samples, rate = function(given)
+                # Copying a tensor waits for its device, so that the time covers all the work.
+                samples = np.array(samples.detach().cpu().numpy() if hasattr(samples, "detach") else samples)
+            except Exception as error:
+                log.warning("%s failed on %s: %s", name, sentence, first_line(error))
+                samples, rate = np.zeros(0, np.float32), 16000
+            elapsed = time.perf_counter() - start
+            text = given if isinstance(given, str) else None
+            rows.append((f"{name}/{sentence}", name, str(sentence), text, samples, rate, elapsed))
+            progress.update()
+    return pd.DataFrame(rows, columns=["id", "system", "sentence", "text", "audio", "sample_rate", "elapsed"])
