@@ -1,4 +1,4 @@
-"""python -m results.regenerate DATA [probing] [selection] [mos]: rebuild what this folder shows.
+"""python -m results.regenerate DATA [probing] [selection] [mos] [evaluation]: rebuild what this folder shows.
 
 DATA holds LibriSpeech/, speechocean762/ and codec_mushra/. With probing-tables.csv beside it in ``../papers``, or
 named by PROBING_TABLES, the comparison with the paper is rebuilt too.
@@ -22,8 +22,17 @@ from speechprobe.report.mos import MosResults
 from speechprobe.report.sheet import write_sheets
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.demonstration import SENTENCES
+from speechprobe.workflows.synthesis import SYNTHESIS_RATE, load_voice, speak, voice_file
 
 HERE = Path(__file__).parent
+VOICES = ("en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high")
+SHORT_TEXTS = (
+    "Good morning.",
+    "Turn left at the bridge.",
+    "Is anybody home?",
+    "The kettle has boiled.",
+    "Thank you for waiting.",
+)
 
 
 def keep(source, name, patterns):
@@ -67,7 +76,13 @@ def selection(data, scratch):
     runs = [
         speechprobe.select_layer(fluency, "wav2vec2", "fluency"),
         speechprobe.select_layer(librispeech, "wav2vec2", "speaker", probe="deep"),
-        speechprobe.select_layer(librispeech.sample(60), "wav2vec2", "phone", probe="deep", layers="layer*"),
+        speechprobe.select_layer(
+            replace(librispeech.sample(60), name="LibriSpeech (60 clips)"),
+            "wav2vec2",
+            "phone",
+            probe="deep",
+            layers="layer*",
+        ),
     ]
     speechprobe.make_report(runs, scratch / "selection")
     keep(scratch / "selection", "selection", ["layers.csv", "run.json", "tables/*.md", "figures/*.png"])
@@ -98,8 +113,35 @@ def mos(data, scratch):
     write_csv(pd.concat(choices), folder / "choices.csv", digits=4)
 
 
+def evaluation(data, scratch):
+    """DNSMOS Pro and NISQA download their weights, unless SPEECHPROBE_WEIGHTS names a folder that has them."""
+    kept = ["systems.csv", "run.json", "tables/*.md", "figures/*.png"]
+    codecs = replace(speechprobe.read_corpus(data / "codec_mushra/ratings.csv"), name="codec_mushra")
+    metrics = "dnsmos,dnsmos_pro,nisqa,distillmos,audiobox,whisqa,resemblyzer,lufs,sibilance"
+    print(speechprobe.evaluate(codecs, metrics, scratch / "codecs", label="mushra", models="wav2vec2", drift="none"))
+    keep(scratch / "codecs", "codecs", kept)
+
+    # LJSpeech's reader is the natural anchor and the voice to match: Piper's ljspeech voice was trained on her.
+    natural = speechprobe.read_corpus(data / "LJSpeech-1.1")
+    texts = {u.id: u.text for u in natural} | {f"short{n}": t for n, t in enumerate(SHORT_TEXTS)}
+    texts |= {f"long{n}": " ".join(SENTENCES.read_text().splitlines()[4 * n : 4 * n + 4]) for n in range(3)}
+    outputs = [speechprobe.time_system(piper_voice(name), texts, name.split("-")[1]) for name in VOICES]
+    voices = replace(speechprobe.read_corpus(pd.concat(outputs, ignore_index=True)), name="Piper voices")
+    print(
+        speechprobe.evaluate(
+            voices, "default", scratch / "voices", natural=natural, prompt=natural.utterances[0].audio.source
+        )
+    )
+    keep(scratch / "voices", "voices", kept)
+
+
+def piper_voice(name):
+    voice = load_voice(voice_file(name), seed=0)
+    return lambda text: (speak(voice, text, tempo=1, semitones=0), SYNTHESIS_RATE)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (probing, selection, mos)}
+    parts = {part.__name__: part for part in (probing, selection, mos, evaluation)}
     if len(sys.argv) < 2 or set(sys.argv[2:]) - parts.keys():
         sys.exit(__doc__)
     for part in sys.argv[2:] or parts:
