@@ -57,7 +57,11 @@ def voiced_corpus(folder, speakers=8, each=6):
 
 
 BLOCKS = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
-WAVEFORM = BLOCKS | {"conv_dim": [24, 24, 24, 128, 128, 128, 128], "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4}
+WAVEFORM = BLOCKS | {
+    "conv_dim": [24, 24, 24, 128, 128, 128, 128],
+    "num_conv_pos_embeddings": 16,
+    "num_conv_pos_embedding_groups": 4,
+}
 DAC = {
     "encoder_hidden_size": 4,
     "decoder_hidden_size": 32,

@@ -19,6 +19,7 @@ from speechprobe.errors import InputError, listed, unknown
 
 NATURAL = "natural"
 _NATURAL_NAMES = re.compile(r"natural|gold|ref(erence)?s?|gt|ground[-_ ]?truth|human|clean", re.IGNORECASE)
+_GENERIC_NAMES = re.compile(r"wavs?|audios?|clips", re.IGNORECASE)
 PathLike = str | os.PathLike[str]
 
 
@@ -134,6 +135,7 @@ def _by_folder(corpus: Corpus, notes: list[str]) -> list[Utterance]:
     top = Path(os.path.commonpath([_path(u).parent for u in corpus]))
     places = [_path(u).relative_to(top).with_suffix("").parts for u in corpus]
     if all(len(place) == 1 for place in places):
+        top = top.parent if _GENERIC_NAMES.fullmatch(top.name) and top != corpus.folder else top
         top, places = top.parent, [(top.name, *place) for place in places]
     if loose := [_path(u).name for u, place in zip(corpus, places, strict=True) if len(place) == 1]:
         notes.append(f"Files outside the systems' folders are left out: {listed(loose)}.")

@@ -1,6 +1,9 @@
 """Attention on oneDNN's products, a head and a block of queries at a time so that the scores stay in cache."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,15 +19,47 @@ _FEWEST_FRAMES = 200  # below this PyTorch's own kernel is faster
 _SCORES_AT_ONCE = 1 << 19
 
 
+class _Runs(NamedTuple):
+    """In a (runs, longest) grid: which cells are real, each cell's frame, and each frame's cell."""
+
+    real: Tensor
+    sources: Tensor
+    places: Tensor
+
+
+_runs: ContextVar[_Runs | None] = ContextVar("runs", default=None)
+
+
 def install(module: Any) -> None:
     if getattr(getattr(module, "config", None), "_attn_implementation", None) == "sdpa":
         module.config._attn_implementation = NAME
 
 
+@contextmanager
+def apart(lengths: Sequence[int], device: torch.device) -> Iterator[None]:
+    """Within the block, a sequence is runs of these lengths, and a frame attends to its own run alone."""
+    real = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    sources = real.flatten().cumsum(0).view_as(real) - 1
+    token = _runs.set(
+        _Runs(*(part.to(device) for part in (real[:, None, None], sources, real.flatten().nonzero()[:, 0])))
+    )
+    try:
+        yield
+    finally:
+        _runs.reset(token)
+
+
+def _attend_apart(query: Tensor, key: Tensor, value: Tensor, scale: float, runs: _Runs) -> Tensor:
+    """As `attend`. The runs stand side by side for this one step, and what fills the shorter ones is masked."""
+    query, key, value = (part.transpose(0, 1)[runs.sources].transpose(1, 2) for part in (query, key, value))
+    output = functional.scaled_dot_product_attention(query, key, value, runs.real, scale=scale)
+    return output.transpose(1, 2).flatten(0, 1)[runs.places]
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None = None) -> Tensor:
     """From (heads, frames, size) each, to (frames, heads, size). ``bias`` is added to the scores."""
     heads, frames, _ = query.shape
-    if frames < _FEWEST_FRAMES:
+    if frames < _FEWEST_FRAMES or not query.is_cpu:
         return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias, scale=scale)[
             0
         ].transpose(0, 1)
@@ -47,7 +82,8 @@ def _transformers_attention(
     plain = attention_mask is None and options.get("position_bias") is None and not getattr(module, "is_causal", True)
     if not plain or len(query) != 1 or key.shape != query.shape:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    return attend(query[0], key[0], value[0], options.get("scaling") or query.shape[-1] ** -0.5)[None], None
+    parts = query[0], key[0], value[0], options.get("scaling") or query.shape[-1] ** -0.5
+    return (_attend_apart(*parts, runs) if (runs := _runs.get()) else attend(*parts))[None], None
 
 
 def wavlm_attention(module: Any, states: Tensor, mask: None, position_bias: Tensor) -> tuple[Tensor, None]:

@@ -68,6 +68,7 @@ class Encoder:
     window_seconds: float = WINDOW_SECONDS
     shareable = True  # threads may run the model at the same time
     tunable = True
+    windows_a_pack = 1  # on a GPU; see `packing`
 
     def __init__(self, model: nn.Module, taps: Sequence[Tap], rate: int | None, min_samples: int = 1):
         self.model = model.eval()  # in training mode, layerdrop would skip layers

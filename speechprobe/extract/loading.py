@@ -13,6 +13,7 @@ from speechprobe.extract.catalogue import FAMILIES
 from speechprobe.extract.checkpoint import Checkpoint, find_model
 from speechprobe.extract.encoder import Encoder
 from speechprobe.extract.kernels import tune_if_possible
+from speechprobe.extract.packing import allow_packs, packs_on
 from speechprobe.resident import resident
 from speechprobe.storage.digest import digest
 
@@ -38,6 +39,8 @@ def load(
     encoder.to(device)
     if tuned and encoder.tunable and checkpoint.built is None:
         tune_if_possible(encoder.model, device)
+        if packs_on(device):
+            allow_packs(encoder)
     return encoder
 
 

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ import torch
 from torch import Tensor
 
 from speechprobe.errors import Unusable, UnusableNow
-from speechprobe.extract.encoder import Encoder, Signal
+from speechprobe.extract.encoder import Encoder, Signal, Window
 from speechprobe.extract.layers import Layer
 
 Span = Sequence[float]  # start and end in seconds
+Receiver = Callable[[str, Tensor], None]
 
 
 class _Moments(NamedTuple):
@@ -40,6 +42,44 @@ def frames_of(span: Span, layer: Layer, window: Span, frames: int) -> range:
     return range(first, after)
 
 
+class Pool:
+    """One utterance's means: for each layer, a row for each span, or one row for the whole.
+
+    With ``deviation``, population standard deviations follow the means in each row.
+    """
+
+    def __init__(
+        self, encoder: Encoder, signal: Signal, layers: Sequence[Layer], spans: Sequence[Span] | None, deviation: bool
+    ):
+        self.layers = {layer.name: layer for layer in layers}
+        self.failure: Unusable | None = None
+        self._encoder, self._signal, self._spans, self._deviation = encoder, signal, spans, deviation
+        self._moments: dict[str, dict[tuple[int, int], _Moments]] = defaultdict(dict)
+
+    def passes(self) -> Iterator[tuple[Window, Receiver]]:
+        """Each window, and what takes its states. A pass may be repeated."""
+        windows = chain(self._encoder.checked_windows(self._signal), [None])
+        for number, (window, following) in enumerate(pairwise(windows)):
+            assert window is not None
+            yield window, partial(self._receive, number, (window.start, following.start if following else math.inf))
+
+    def rows(self) -> dict[str, np.ndarray]:
+        if self.failure:
+            raise self.failure
+        count = 1 if self._spans is None else len(self._spans)
+        return {name: _combined(name, list(self._moments[name].values()), count) for name in self.layers}
+
+    def _receive(self, number: int, window: Span, name: str, states: Tensor) -> None:
+        count, layer = len(states), self.layers[name]
+        ranges = [range(count)] if self._spans is None else [frames_of(s, layer, window, count) for s in self._spans]
+        for span, frames in enumerate(ranges):
+            if frames:
+                part = states[frames.start : frames.stop].float()
+                mean = part.mean(0)
+                variance = (part - mean).square_().mean(0) if self._deviation else None
+                self._moments[name][number, span] = _Moments(span, len(frames), mean, variance)
+
+
 def pool(
     encoder: Encoder,
     signal: Signal,
@@ -47,31 +87,12 @@ def pool(
     spans: Sequence[Span] | None = None,
     deviation: bool = False,
 ) -> dict[str, np.ndarray]:
-    """For each layer, a row of means for each span, or one row for the whole utterance.
-
-    With ``deviation``, population standard deviations follow the means in each row.
-    """
-    by_name = {layer.name: layer for layer in layers}
-    moments: dict[str, list[_Moments]] = defaultdict(list)
-
-    def receive(window: Span, name: str, states: Tensor) -> None:
-        count = len(states)
-        ranges = [range(count)] if spans is None else [frames_of(s, by_name[name], window, count) for s in spans]
-        for span, frames in enumerate(ranges):
-            if frames:
-                part = states[frames.start : frames.stop].float()
-                mean = part.mean(0)
-                variance = (part - mean).square_().mean(0) if deviation else None
-                moments[name].append(_Moments(span, len(frames), mean, variance))
-
+    """The rows of a `Pool`, filled a window at a time."""
+    own = Pool(encoder, signal, layers, spans, deviation)
     with torch.inference_mode():
-        windows = encoder.checked_windows(signal)
-        window = next(windows, None)
-        while window is not None:
-            following = next(windows, None)
-            encoder.run(window, by_name, partial(receive, (window.start, following.start if following else math.inf)))
-            window = following
-        return {name: _combined(name, moments[name], 1 if spans is None else len(spans)) for name in by_name}
+        for window, receive in own.passes():
+            encoder.run(window, own.layers, receive)
+        return own.rows()
 
 
 def check_finite(layer: str, values: np.ndarray) -> np.ndarray:

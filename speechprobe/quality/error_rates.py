@@ -38,7 +38,8 @@ def normalised(text: str, language: str, spellings: Path | None = None) -> str:
     """English follows Whisper's rules. Its rules for other languages drop vowel marks and split Turkish İ, so not those."""
     text = unicodedata.normalize("NFKC", text)
     if language == "en":
-        return _english(spellings)(text.replace("’", "'")).strip()
+        words = _english(spellings)(text.replace("’", "'")).split()
+        return " ".join(word for word in words if any(map(str.isalnum, word)))  # its rules leave a dot of an ellipsis
     if language in _DOTLESS_I:
         text = text.replace("I", "ı").replace("İ", "i")
     text = re.sub(r"\d+", lambda digits: _spelled(digits[0], language), text.lower().translate(_APOSTROPHES))

@@ -95,7 +95,7 @@ class Standings:
         """Natural speech is the anchor, and does not compete."""
         table, rows = self.systems.set_index("system"), []
         for column in self.columns:
-            merit = merits(table[column.name], column, self.natural).drop(self.natural, errors="ignore").dropna()
+            merit = merits(table[column.name], column, self.natural)[~table["natural"]].dropna()
             if len(merit) > 1:
                 winner = merit.idxmax()
                 tested = _SIGNS[column.better] and column.name not in self.of_sets

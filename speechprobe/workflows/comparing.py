@@ -13,12 +13,13 @@ from speechprobe.probing.similarity import ROWS_PER_AXIS, Axes, similarities
 from speechprobe.progress import bar
 from speechprobe.report.results import Results
 from speechprobe.storage.digest import digest
+from speechprobe.workflows.extraction import Pooling
 from speechprobe.workflows.job import Job, PathLike, Resources, as_list
 from speechprobe.workflows.provenance import library_versions
 from speechprobe.workflows.publishing import open_output, write_results
 from speechprobe.workflows.target_plan import TargetPlan
 from speechprobe.workflows.target_values import TargetSettings, TargetSource
-from speechprobe.workflows.vectors import ModelLike, Pooling, check_transcripts, get_vectors, open_models
+from speechprobe.workflows.vectors import ModelLike, check_transcripts, get_vectors, open_models
 
 MOST_ROWS = 10_000
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Unpack
 from speechprobe.corpus.reading import CorpusLike, read_corpus
 from speechprobe.corpus.records import Corpus
 from speechprobe.extract.checkpoint import find_model
+from speechprobe.workflows.extraction import Pooling
 from speechprobe.workflows.job import Job, PathLike, Resources, as_list, check_destination, shard_of
 from speechprobe.workflows.outcomes import Embeddings
 from speechprobe.workflows.recordings import Recordings
 from speechprobe.workflows.target_plan import TargetPlan
 from speechprobe.workflows.target_values import TargetSettings, TargetSource
-from speechprobe.workflows.vectors import Model, ModelLike, Pooling, check_transcripts, get_vectors, open_models
+from speechprobe.workflows.vectors import Model, ModelLike, check_transcripts, get_vectors, open_models
 
 if TYPE_CHECKING:
     from speechprobe.extract.encoder import Encoder

@@ -15,13 +15,14 @@ from speechprobe.quality import distance
 from speechprobe.quality.metrics.catalogue import NATURALNESS
 from speechprobe.quality.standings import Standings
 from speechprobe.report.evaluation import Evaluation
+from speechprobe.workflows.extraction import Pooling
 from speechprobe.workflows.job import Job, PathLike, Resources, as_list
 from speechprobe.workflows.metric_values import Measuring, audible
 from speechprobe.workflows.panel import Panel, open_panel
 from speechprobe.workflows.provenance import library_versions
 from speechprobe.workflows.publishing import open_output, write_tabled
 from speechprobe.workflows.recordings import Recordings, check_audio
-from speechprobe.workflows.vectors import Model, ModelLike, Pooling, get_vectors, open_models
+from speechprobe.workflows.vectors import Model, ModelLike, get_vectors, open_models
 
 _FEWEST_SPEAKERS = 8
 _MOST_FOR_DISTANCE = 2000

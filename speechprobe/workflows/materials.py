@@ -16,20 +16,13 @@ from speechprobe.probing.method import Method
 from speechprobe.report.results import BASELINE
 from speechprobe.storage.digest import digest
 from speechprobe.workflows.corpus_split import design_of, with_test_set, without_copies
+from speechprobe.workflows.extraction import Pooling
 from speechprobe.workflows.job import Job, shard_of
 from speechprobe.workflows.readouts import LayerInput
 from speechprobe.workflows.study import Study, baseline, duration_baseline
 from speechprobe.workflows.target_plan import plan_targets
 from speechprobe.workflows.target_values import TargetSettings, TargetSource
-from speechprobe.workflows.vectors import (
-    Model,
-    ModelLike,
-    Pooling,
-    Vectors,
-    check_transcripts,
-    get_vectors,
-    open_models,
-)
+from speechprobe.workflows.vectors import Model, ModelLike, Vectors, check_transcripts, get_vectors, open_models
 
 
 @dataclass(frozen=True)

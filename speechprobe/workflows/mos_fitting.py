@@ -26,9 +26,10 @@ from speechprobe.quality.mos.scale import Scale
 from speechprobe.quality.mos.training import Clip, History, Schedule, Trainer, rate_rows
 from speechprobe.storage.cache import Store
 from speechprobe.storage.digest import digest
+from speechprobe.workflows.extraction import Pooling
 from speechprobe.workflows.job import Job
 from speechprobe.workflows.recordings import Recordings
-from speechprobe.workflows.vectors import Model, Pooling, get_vectors
+from speechprobe.workflows.vectors import Model, get_vectors
 
 LAYER_RULES = ("best", "mix", "average", "last", "paper")
 _CLIPS_FOR_SCALING = 200

@@ -22,12 +22,13 @@ from speechprobe.quality.mos.scale import Scale, find_scale
 from speechprobe.quality.mos.training import SCHEDULES
 from speechprobe.report.mos import MosResults
 from speechprobe.workflows.corpus_split import design_of, with_test_set, without_copies
+from speechprobe.workflows.extraction import Pooling
 from speechprobe.workflows.job import Job, PathLike, Resources, as_list
 from speechprobe.workflows.mos_fitting import LAYER_RULES, Fit, Fitter, Recipe, fixed_layers
 from speechprobe.workflows.provenance import library_versions
 from speechprobe.workflows.publishing import open_output, write_tabled
 from speechprobe.workflows.recordings import Recordings, check_audio
-from speechprobe.workflows.vectors import Model, ModelLike, Pooling, get_vectors, open_models
+from speechprobe.workflows.vectors import Model, ModelLike, get_vectors, open_models
 
 HEARD_DIGITS = 12  # of each training clip's key, which the predictor keeps so that scoring can tell them
 _STATISTICS = Pooling(deviation=True)

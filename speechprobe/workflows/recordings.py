@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 from speechprobe.corpus.audio import Audio, source_digest
 from speechprobe.corpus.records import Corpus, Utterance
-from speechprobe.corpus.sources import Source
 from speechprobe.errors import Unusable
 from speechprobe.progress import bar, log
 from speechprobe.storage.digest import digest
 from speechprobe.storage.shards import Entry
 from speechprobe.workflows.job import Job
-from speechprobe.workflows.stage import Stage, Step
+from speechprobe.workflows.stage import Stage, Step, tried
 from speechprobe.workflows.workers import Needs
 
 LOADER_VERSION = 1  # part of every audio key; raise it when decoding or resampling changes
@@ -48,7 +48,7 @@ def check_audio(job: Job, corpus: Corpus) -> Recordings:
     pool = ThreadPoolExecutor(max(job.workers.jobs, 4))
     try:
         with bar("Reading files", len(sources), delay=2) as progress:
-            for source, result in zip(sources, pool.map(_digest_or_reason, sources), strict=True):
+            for source, result in zip(sources, pool.map(partial(tried, source_digest), sources), strict=True):
                 digests[source] = result
                 progress.update()
     finally:
@@ -70,13 +70,6 @@ def _nonempty(job: Job, corpus: Corpus, utterances: list[Utterance]) -> Corpus:
     if not utterances:
         raise job.nothing_left()
     return corpus.having(utterances)
-
-
-def _digest_or_reason(source: Source) -> str | Unusable:
-    try:
-        return source_digest(source)
-    except Unusable as error:
-        return error
 
 
 def _inspect(audio: Audio) -> Entry:

@@ -26,13 +26,14 @@ from speechprobe.report.results import BASELINE, Results
 from speechprobe.storage.output import OutputFolder
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.embedding import embed_with
+from speechprobe.workflows.extraction import Pooling
 from speechprobe.workflows.job import Job, PathLike, Resources, as_list, check_destination
 from speechprobe.workflows.materials import Materials, Request
 from speechprobe.workflows.publishing import open_output, write_results
 from speechprobe.workflows.readouts import read_layers
 from speechprobe.workflows.study import layers_of, standard_baselines
 from speechprobe.workflows.target_values import TargetSettings
-from speechprobe.workflows.vectors import ModelLike, Pooling, open_models
+from speechprobe.workflows.vectors import ModelLike, open_models
 
 WEIGHTED, BEST = "weighted", "best"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,18 +19,24 @@ from speechprobe.workflows.workers import Needs
 if TYPE_CHECKING:
     from speechprobe.workflows.job import Job
 
+Result = TypeVar("Result")
 _LARGEST_SHARD = 256 << 20
+_DEVICE_BATCH = 32
 
 
 @dataclass(frozen=True)
 class Step:
-    """``recipe`` holds everything but the item that ``task``'s result depends on."""
+    """``recipe`` holds everything but the item that ``task``'s result depends on.
+
+    ``together`` may do for several items what ``task`` does for one, and give each one's entry or failure.
+    """
 
     kind: str
     label: str
     recipe: Mapping[str, Any]
     task: Callable[[Any], Entry]
     needs: Needs
+    together: Callable[[Sequence[Any]], Sequence[Entry | Unusable]] | None = None
 
 
 class Stage:
@@ -69,13 +75,15 @@ class Stage:
         if not missing:
             return
         workers = self._job.workers
-        size = min(self._step.needs.batch, math.ceil(len(missing) / (4 * workers.jobs)))
-        starts = range(0, len(missing), size)
-        batches = ([(key, self._items[key]) for key in missing[start : start + size]] for start in starts)
-        needs = replace(self._step.needs, batch=size)
+        needs = self._step.needs
         if needs.torch and self._job.device != "cpu":
             needs = replace(needs, at_once=min(needs.at_once or workers.jobs, _threads_feeding(self._job.device)))
-        results = workers.map(partial(_attempt, self._step.task), batches, len(starts), needs)
+            needs = replace(needs, batch=_DEVICE_BATCH) if self._step.together else needs
+        size = min(needs.batch, math.ceil(len(missing) / (4 * min(workers.jobs, needs.at_once or workers.jobs))))
+        starts = range(0, len(missing), size)
+        batches = ([(key, self._items[key]) for key in missing[start : start + size]] for start in starts)
+        attempt = partial(_attempt, self._step.task, self._step.together)
+        results = workers.map(attempt, batches, len(starts), replace(needs, batch=size))
         writer = _Writer(self._store)
         with bar(self._step.label, len(missing)) as progress, closing(writer), closing(results):  # type: ignore[type-var]
             for batch in results:
@@ -92,14 +100,22 @@ def _threads_feeding(device: str) -> int:
     return 4 if device.startswith("cuda") else 1
 
 
-def _attempt(task: Callable[[Any], Entry], batch: Sequence[tuple[str, Any]]) -> list[tuple[str, Entry, bool]]:
-    results = []
-    for key, item in batch:
-        try:
-            results.append((key, task(item), True))
-        except Unusable as error:
-            results.append((key, Entry(failure=str(error)), error.lasting))
-    return results
+def tried(work: Callable[..., Result], *arguments: Any) -> Result | Unusable:
+    try:
+        return work(*arguments)
+    except Unusable as error:
+        return error
+
+
+def _attempt(
+    task: Callable[[Any], Entry], together: Any, batch: Sequence[tuple[str, Any]]
+) -> list[tuple[str, Entry, bool]]:
+    keys, items = zip(*batch, strict=True)
+    outcomes = together(items) if together else [tried(task, item) for item in items]
+    return [
+        (key, Entry(failure=str(outcome)), outcome.lasting) if isinstance(outcome, Unusable) else (key, outcome, True)
+        for key, outcome in zip(keys, outcomes, strict=True)
+    ]
 
 
 class _Writer:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
@@ -17,6 +16,7 @@ from speechprobe.resident import release
 from speechprobe.storage.cache import Store
 from speechprobe.storage.digest import digest
 from speechprobe.storage.shards import Entry
+from speechprobe.workflows.extraction import Extraction, Pooling
 from speechprobe.workflows.job import Job, PathLike
 from speechprobe.workflows.recordings import Recordings
 from speechprobe.workflows.stage import Stage, Step
@@ -26,26 +26,9 @@ if TYPE_CHECKING:
     from speechprobe.extract.encoder import Encoder
 
 ModelLike = Union[PathLike, "Encoder", Checkpoint]
-POOLINGS = ("mean", "mean+std", "word", "word+std", "phone", "phone+std")
 PRECISIONS = ("exact", "fast")
 _VERSION = 1  # raise it when preprocessing, windowing or pooling changes
 _MEMORY_OF_A_PASS = 3 << 29
-
-
-@dataclass(frozen=True)
-class Pooling:
-    """``unit`` is "utterance", "word", "phone", or "frame" for none. ``averaged`` frames are the layers' mean."""
-
-    unit: str = "utterance"
-    deviation: bool = False
-    averaged: bool = False
-
-    @classmethod
-    def named(cls, name: str) -> "Pooling":
-        if name not in POOLINGS:
-            raise unknown("pooling", name, POOLINGS)
-        unit, _, deviation = name.partition("+")
-        return cls("utterance" if unit == "mean" else unit, bool(deviation))
 
 
 @dataclass(frozen=True)
@@ -165,10 +148,10 @@ def get_vectors(
         else "mean",
         "precision": {"bfloat16": model.lowered} if model.lowered else "exact",
     }
-    task = partial(_extract, model, pooling, job.asked_device)
-    stage = Stage(
-        job, Step("vectors", f"Extracting {model.name}", recipe, task, needs_of(job, [model.checkpoint])), items
-    )
+    extraction = Extraction(model.checkpoint, model.computed, model.lowered, pooling, job.asked_device)
+    needs = needs_of(job, [model.checkpoint])
+    step = Step("vectors", f"Extracting {model.name}", recipe, extraction.alone, needs, extraction.together)
+    stage = Stage(job, step, items)
     release()
     usable = stage.records(keys, "extract", prefix=f"{model.name}: ")
     if not usable:
@@ -215,20 +198,3 @@ def _lowerable(job: Job, checkpoint: Checkpoint) -> tuple[str, ...]:
         job.note(f"--precision fast needs bfloat16 hardware and a built-in family, so {checkpoint.name} runs exactly.")
         return ()
     return tuple(_about_model(job, checkpoint, "Products safe in bfloat16", find, job.device.partition(":")[0]))
-
-
-def _extract(model: Model, pooling: Pooling, device: str | None, item: tuple[Any, Any]) -> Entry:
-    import torch
-
-    from speechprobe.compute import choose_device
-    from speechprobe.extract.loading import shared
-    from speechprobe.extract.pooling import check_finite, pool
-
-    encoder = shared(model.checkpoint, choose_device(device), model.lowered)
-    signal = item[0] if encoder.rate is None else item[0].load(encoder.rate)
-    if pooling.unit == "frame":
-        frames = encoder.frames(signal, [layer.name for layer in model.computed])
-        if pooling.averaged:  # kept under the first layer's name
-            frames = {model.computed[0].name: torch.stack(list(frames.values())).mean(0)}
-        return Entry(arrays={name: check_finite(name, states.float().cpu().numpy()) for name, states in frames.items()})
-    return Entry(arrays=pool(encoder, signal, model.computed, item[1], pooling.deviation))

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -20,7 +21,7 @@ _stem_frames: ContextVar[int] = ContextVar("stem_frames")
 
 def load(files: Mapping[str, Path], device: str) -> Callable[[np.ndarray, int], float]:
     warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(None):
         model = AesMultiOutput.from_pretrained(files["config.json"].parent, strict=True).eval().to(device)
     wavlm, scale = model.wavlm_model, model.target_transform["PQ"]
     torch.nn.utils.remove_weight_norm(wavlm.encoder.pos_conv[0])

@@ -1,5 +1,6 @@
 """Greedy transcripts. Past 30 s, Whisper's own long-form decoding hears the rest."""
 
+import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -17,6 +18,10 @@ def load(files: Mapping[str, Path], device: str) -> Callable[[np.ndarray, int, s
     with quiet_transformers():
         processor = WhisperProcessor.from_pretrained(folder)
         model = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32).eval().to(device)
+    # Whisper's own generate sets off this warning, which no user can act on.
+    logging.getLogger("transformers.generation.utils").addFilter(
+        lambda record: "`generation_config` together" not in record.getMessage()
+    )
     tune_if_possible(model, device)
     languages = getattr(model.generation_config, "lang_to_id", None)
 

@@ -1,0 +1,81 @@
+"""The task that turns utterances into vectors. It imports torch only when it runs, so a cached job need not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from speechprobe.errors import Unusable, unknown
+from speechprobe.extract.checkpoint import Checkpoint
+from speechprobe.extract.layers import Layer
+from speechprobe.storage.shards import Entry
+from speechprobe.workflows.stage import tried
+
+if TYPE_CHECKING:
+    from speechprobe.extract.encoder import Encoder, Signal
+
+POOLINGS = ("mean", "mean+std", "word", "word+std", "phone", "phone+std")
+Item = tuple[Any, Any]  # audio or a text, and its spans if it is pooled by them
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """``unit`` is "utterance", "word", "phone", or "frame" for none. ``averaged`` frames are the layers' mean."""
+
+    unit: str = "utterance"
+    deviation: bool = False
+    averaged: bool = False
+
+    @classmethod
+    def named(cls, name: str) -> "Pooling":
+        if name not in POOLINGS:
+            raise unknown("pooling", name, POOLINGS)
+        unit, _, deviation = name.partition("+")
+        return cls("utterance" if unit == "mean" else unit, bool(deviation))
+
+
+@dataclass(frozen=True)
+class Extraction:
+    checkpoint: Checkpoint
+    layers: Sequence[Layer]
+    lowered: tuple[str, ...]
+    pooling: Pooling
+    device: str | None
+
+    def alone(self, item: Item) -> Entry:
+        import torch
+
+        from speechprobe.extract.pooling import check_finite, pool
+
+        encoder = self._encoder()
+        if self.pooling.unit != "frame":
+            return Entry(arrays=pool(encoder, _signal(encoder, item), self.layers, item[1], self.pooling.deviation))
+        frames = encoder.frames(_signal(encoder, item), [layer.name for layer in self.layers])
+        if self.pooling.averaged:  # kept under the first layer's name
+            frames = {self.layers[0].name: torch.stack(list(frames.values())).mean(0)}
+        return Entry(arrays={name: check_finite(name, states.float().cpu().numpy()) for name, states in frames.items()})
+
+    def together(self, items: Sequence[Item]) -> list[Entry | Unusable]:
+        from speechprobe.extract.packing import fill_together, packs_on
+        from speechprobe.extract.pooling import Pool
+
+        encoder = self._encoder()
+        if self.pooling.unit == "frame" or not packs_on(encoder.device):
+            return [tried(self.alone, item) for item in items]
+
+        def opened(item: Item) -> Pool:
+            return Pool(encoder, _signal(encoder, item), self.layers, item[1], self.pooling.deviation)
+
+        pools = [tried(opened, item) for item in items]
+        fill_together(encoder, [pool for pool in pools if isinstance(pool, Pool)])
+        rows = [tried(pool.rows) if isinstance(pool, Pool) else pool for pool in pools]
+        return [own if isinstance(own, Unusable) else Entry(arrays=own) for own in rows]
+
+    def _encoder(self) -> "Encoder":
+        from speechprobe.compute import choose_device
+        from speechprobe.extract.loading import shared
+
+        return shared(self.checkpoint, choose_device(self.device), self.lowered)
+
+
+def _signal(encoder: "Encoder", item: Item) -> "Signal":
+    return item[0] if encoder.rate is None else item[0].load(encoder.rate)

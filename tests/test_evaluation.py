@@ -1,0 +1,312 @@
+"""`evaluate` from end to end, and its statistics."""
+
+import json
+import shutil
+import subprocess
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+from scipy import linalg, stats
+
+import speechprobe
+from speechprobe import InputError
+from speechprobe.corpus import audio, kept
+from speechprobe.corpus.systems import read_systems
+from speechprobe.quality import distance, drift
+from speechprobe.quality.contest import Contest
+from speechprobe.quality.error_rates import normalised
+from speechprobe.quality.metrics.scorer import Scorer
+from speechprobe.resident import _loaded
+from tests import makers
+from tests.builders import voice, write_audio, write_text
+
+HOSTILE = "=<b>A_$1%"
+TEXTS = ["Short one.", "A sentence of middling length, which runs on past fifty characters.", "It is long. " * 15]
+
+
+@pytest.fixture(scope="module")
+def systems(tmp_path_factory):
+    """``loud`` is the natural speech 6 dB up. The other system's files are noisy, and three of its outputs failed."""
+    root = tmp_path_factory.mktemp("systems")
+    for number in range(9):
+        natural = voice(6 if number > 5 else 1, 110 + 10 * number, seed=number) * (0.3 + number / 20)
+        write_audio(root / f"gold/s{number}.wav", natural, subtype="FLOAT")
+        write_text(root / f"gold/s{number}.txt", TEXTS[number // 3])
+        write_audio(root / f"loud/wavs/s{number}.flac", natural * 2)
+        noisy = natural + np.random.default_rng(number).normal(0, 0.02, len(natural))
+        if number:
+            write_audio(
+                root / f"{HOSTILE}/s{number}.wav", [noisy * 1e-3, noisy[:800]][number - 1] if number < 3 else noisy
+            )
+    return root
+
+
+@pytest.fixture(scope="module")
+def evaluated(systems, model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("evaluation")
+    return speechprobe.evaluate(systems, "lufs,sibilance,distillmos", out, models=model), out
+
+
+def test_folders_are_matched_by_name_and_failures_are_shown_but_not_scored(evaluated):
+    results, out = evaluated
+    table = results.systems.set_index("system")
+    assert table[["clips", "failures", "natural"]].to_numpy().tolist() == [[9, 3, False], [9, 0, False], [9, 0, True]]
+    failed = results.utterances.dropna(subset="failure").set_index("sentence")
+    assert failed["failure"].str.partition(":")[0].to_dict() == {"s1": "silent", "s2": "too short", "s0": "missing"}
+    assert failed[["lufs", "distillmos"]].isna().all(axis=None)
+    assert f"{HOSTILE} failed on 3 of 9" in repr(results)
+    louder = results.comparisons.query("metric == 'lufs' and system == 'loud' and against == 'gold'").iloc[0]
+    assert louder[["difference", "low", "high"]].tolist() == pytest.approx([6.02] * 3, abs=0.01)
+    assert results.winners.set_index("metric").loc["sibilance", "system"] == "loud"
+    assert results.lengths.query("metric == 'lufs' and system == 'loud'")["n"].tolist() == [3, 3, 3]
+    assert results.distances.groupby("system")["frechet"].mean().idxmin() == "loud"
+    followed = results.drift.set_index(["system", "statistic"])["mean"]
+    assert followed["loud", "offset"] == pytest.approx(followed["loud", "mean"] - followed["gold", "mean"])
+    assert followed["loud", "natural_slope"] == pytest.approx(followed["gold", "slope"])
+    assert pd.read_csv(out / "systems.csv")["system"][0] == "'" + HOSTILE
+    assert len(json.loads((out / "run.json").read_text())["metrics"]["distillmos"]["sha256"]["distill_mos_v7.pt"]) == 64
+    assert {f.stem for f in out.glob("figures/*_1col.pdf")} == {
+        f"{n}_1col" for n in ("systems", "radar", "lengths", "drift", "distances")
+    }
+
+
+def test_the_page_and_the_latex_keep_names_as_text(evaluated, browse, tmp_path):
+    page = browse(evaluated[1] / "report.html")
+    assert page.locator("th", has_text=HOSTILE).count() == 2
+    assert page.locator(".js-plotly-plot").count() == 4
+    assert page.locator(".legendtext").all_text_contents().count(HOSTILE) == 3
+    if shutil.which("pdflatex"):
+        tables = shutil.copytree(evaluated[1] / "tables", tmp_path / "tables")
+        subprocess.run(
+            ["pdflatex", "-halt-on-error", "all.tex"], cwd=tables, check=True, capture_output=True, input=b""
+        )
+
+
+def test_audio_is_decoded_once_one_model_is_held_and_order_does_not_matter(tmp_path, monkeypatch):
+    for number in range(3):
+        write_audio(tmp_path / f"a/{number}.wav", voice(1, 100 + 30 * number, 24000), 24000)
+    calls, held = Counter(), []
+
+    def counted(module, name, before=lambda: None):
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given: (calls.update([name]), before(), original(*given))[-1])
+
+    counted(audio, "_opened")
+    counted(kept, "resample")
+    counted(Scorer, "_load", lambda: held.append(len(_loaded)))
+    metrics = ["distillmos", "lufs", "dnsmos"]
+    first = speechprobe.evaluate(tmp_path / "a", metrics, cache=tmp_path / "one").utterances
+    assert (calls["_opened"], calls["resample"], set(held)) == (3, 3, {0})
+    calls.clear()
+    assert speechprobe.evaluate(tmp_path / "a", metrics, cache=tmp_path / "one").utterances.equals(first)
+    assert not calls
+    alone = speechprobe.evaluate(tmp_path / "a/1.wav", metrics[::-1], cache=tmp_path / "two").utterances
+    columns = ["distillmos", "lufs", "dnsmos_ovrl"]
+    assert alone[columns].to_numpy() == pytest.approx(first[columns][1:2].to_numpy(), abs=1e-5)
+    write_audio(tmp_path / "a/1.wav", voice(1, 130, 24000) / 2, 24000)
+    again = speechprobe.evaluate(tmp_path / "a", "lufs", cache=tmp_path / "one").utterances
+    assert (first["lufs"] - again["lufs"]).round(1).tolist() == [0, 6, 0]
+
+
+def test_a_voice_swapped_midway_shows_as_drift(data, tmp_path):
+    corpus = speechprobe.read_corpus(data / "LibriSpeech")
+    one, other = (
+        [u.audio.load(16000) for u in corpus if u.speaker == speaker] for speaker in corpus.column("speaker")[::200]
+    )
+    steady = np.concatenate(one[1:4])[:192000]
+    write_audio(tmp_path / "systems/steady/a.wav", steady)
+    write_audio(tmp_path / "systems/swapped/a.wav", np.concatenate([steady[:96000], np.concatenate(other[:2])[:96000]]))
+    results = speechprobe.evaluate(
+        tmp_path / "systems", "resemblyzer", prompt=write_audio(tmp_path / "prompt.wav", one[0])
+    )
+    found = results.drift.pivot(index="system", columns="statistic", values="mean")
+    assert found.loc["swapped", ["slope", "first_to_last"]].max() < -0.2 < -0.1 < found.loc["steady", "slope"]
+    embed = makers.load("resemblyzer")
+    assert results.utterances["resemblyzer"][0] == pytest.approx(embed(steady, 16000) @ embed(one[0], 16000), abs=1e-3)
+
+
+def test_wer_is_total_errors_over_total_words_and_hears_past_30_seconds(data):
+    clips = speechprobe.read_corpus(data / "LJSpeech-1.1").utterances
+    long, short = clips[:5], clips[7]
+    rows = [
+        {"audio": np.concatenate([u.audio.load(16000) for u in long]), "text": " ".join(u.text for u in long)},
+        {"audio": short.audio.load(16000), "text": "Quite different."},
+    ]
+    assert len(rows[0]["audio"]) > 34 * 16000
+    results = speechprobe.evaluate(pd.DataFrame(rows).assign(sample_rate=16000), "wer,cer", asr="openai/whisper-tiny")
+    rates, words = results.utterances["wer"], [len(normalised(row["text"], "en").split()) for row in rows]
+    assert results.utterances["transcript"][0].lower().rstrip(".").endswith("art of printing")
+    assert rates[0] < 0.15 < 1 < rates[1]
+    assert results.systems["wer"].item() == pytest.approx(np.average(rates, weights=words))
+    assert results.utterances["transcript"][1] == makers.load("transcript", "openai/whisper-tiny")(
+        rows[1]["audio"], 16000
+    )
+
+
+def test_sibilance_is_compared_at_a_common_rate(tmp_path):
+    hiss = np.random.default_rng(0).normal(0, 0.1, 48000).astype(np.float32)
+    for rate in (8000, 16000, 48000):
+        write_audio(tmp_path / f"at{rate}/a.wav", audio.resample(hiss, 48000, rate), rate)
+    found = speechprobe.evaluate(tmp_path, "sibilance").systems.set_index("system")["sibilance"]
+    assert found["at48000"] == pytest.approx(found["at16000"], rel=1e-3)
+    assert np.isnan(found["at8000"])
+    assert speechprobe.evaluate(tmp_path / "at48000", "sibilance").systems["sibilance"].item() == pytest.approx(
+        6000 / 3700, rel=0.05
+    )
+
+
+def test_a_manifest_with_references_languages_and_scores_made_elsewhere(cli, tmp_path):
+    lines = ["path;system;reference;language;elapsed;Errors;mos"]
+    for number in range(12):
+        write_audio(tmp_path / f"clean/{number}.wav", voice(seed=number))
+        for system, gain in (("noisy", 0), ("restored", 2 * (number % 2))):
+            write_audio(tmp_path / f"{system}{number}.wav", voice(1 + number / 4, seed=number) / 2)
+            errors = 5 + number / 10 - gain * (1 + number / 100)
+            lines.append(
+                f"{system}{number}.wav;{system};clean\\{number}.wav;{['en', 'tr'][number % 2]};0,5;{errors};{9 - errors}"
+            )
+    manifest = write_text(tmp_path / "m.csv", "\r\n".join(lines), "utf-8-sig")
+    status, output, _ = cli(
+        "evaluate", manifest, "--metrics", "errors:lower,rtf,lufs", "--label", "mos", "--out", tmp_path / "out"
+    )
+    assert (status, "Errors: best is restored" in output) == (0, True)
+    table = pd.read_csv(tmp_path / "out/systems.csv").set_index("system")
+    assert table["rtf"].tolist() == pytest.approx([6 / 28.5, 6 / 28.5, np.nan], nan_ok=True)
+    assert list(table.index) == ["noisy", "restored", "natural"]
+    difference = pd.read_csv(tmp_path / "out/tables/difference_restored.csv").query("metric == 'Errors'")
+    assert difference.set_index("language")["difference"].to_dict() == pytest.approx(
+        {"all": -1.06, "en": 0, "tr": -2.12}
+    )
+    assert pd.read_csv(tmp_path / "out/listeners.csv").query("metric == 'Errors'")["srcc"].tolist() == pytest.approx(
+        [-1, -1]
+    )
+    assert len(speechprobe.evaluate(manifest, "lufs", limit=5).utterances) == 15
+
+
+def test_a_system_that_is_rated_above_natural_speech_is_marked():
+    random = np.random.default_rng(0)
+    rows = [
+        {"audio": voice(0.3), "system": system, "sentence": number, "score": number + shift + random.normal(0, 0.1)}
+        for number in range(10)
+        for system, shift in (("human", 0), ("better", 0.5), ("same", 0), ("worse", -0.5))
+    ]
+    results = speechprobe.evaluate(pd.DataFrame(rows).assign(sample_rate=16000), "score")
+    assert results.systems.query("score_beats_natural")["system"].tolist() == ["better"]
+    assert "†" in results.tables()[0].markdown().splitlines()[-1]
+
+
+def test_a_callable_is_timed_and_its_errors_are_failures(monkeypatch):
+    clock = [0.0]
+
+    def system(text):
+        clock[0] += 0.25
+        return voice(1 / (text != "bad")), 16000
+
+    monkeypatch.setattr("speechprobe.workflows.timing.time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
+    results = speechprobe.evaluate(speechprobe.time_system(system, {"a": "one", "b": "bad", "c": "two"}, "ours"), "rtf")
+    assert results.systems[["system", "rtf", "failures"]].to_numpy().tolist() == [["ours", 0.25, 1]]
+
+
+def test_texts_and_natural_recordings_from_elsewhere(systems, tmp_path):
+    natural = shutil.copytree(systems / "gold", tmp_path / "recorded", ignore=shutil.ignore_patterns("*.txt"))
+    shutil.copytree(systems / "loud", tmp_path / "outputs/loud", ignore=shutil.ignore_patterns("s4.*"))
+    for name, content in (
+        ("t.csv", 'ID,Text\ns1.wav,"One, two"\n'),
+        ("text", "s1 One, two\n"),
+        ("t/s1.txt", "One, two"),
+    ):
+        write_text(tmp_path / name, content)
+        found = read_systems(speechprobe.read_corpus(tmp_path / "outputs"), natural, tmp_path / name.partition("/")[0])
+        assert (found.natural, found.paired, found.missing) == ("natural", True, [("loud", "s4")])
+        assert [u.text for u in found.corpus if u.text] == ["One, two"] * 2
+
+
+def test_systems_that_say_different_things_are_unpaired_and_miss_nothing(tmp_path):
+    for number in range(6):
+        write_audio(tmp_path / f"{'ab'[number % 2]}/{number}.wav", voice(seed=number) / (1 + number % 2))
+    results = speechprobe.evaluate(tmp_path, "lufs")
+    assert (results.run["paired"], results.systems["failures"].sum()) == (False, 0)
+    assert results.comparisons["difference"].item() == pytest.approx(6.02, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metrics": "dnsmoss"}, "Did you mean 'dnsmos'"),
+        ({"metrics": "rtf"}, "needs a column of elapsed"),
+        ({"metrics": "lufs", "natural": "golden"}, "Did you mean 'gold'"),
+        ({"metrics": "lufs", "baseline": "quiet"}, "Unknown system"),
+        ({"metrics": "lufs", "drift": "dnsmos"}, "--drift takes"),
+        ({"metrics": "lufs", "prompt": "absent.wav"}, "not a file"),
+        ({"metrics": "lufs,scoreq"}, "scoreq cannot load"),
+    ],
+)
+def test_a_mistake_shows_before_the_long_work(options, message, systems, tmp_path, monkeypatch):
+    monkeypatch.setattr("speechprobe.workflows.evaluating.check_audio", None)
+    write_text(tmp_path / "scoreq/adapt_nr_synthetic.onnx", "damaged")
+    with pytest.raises(InputError, match=message):
+        speechprobe.evaluate(systems, weights=tmp_path, **options)
+
+
+def test_a_clip_that_a_metric_fails_on_costs_only_its_own_value(tmp_path):
+    for name, seconds in (("a", 1), ("b", 0.3)):
+        write_audio(tmp_path / f"{name}.wav", voice(seconds))
+    results = speechprobe.evaluate(tmp_path, "lufs,sibilance")
+    assert results.utterances[["lufs", "sibilance"]].isna().to_numpy().tolist() == [[False, False], [True, False]]
+    assert results.skipped[["id", "stage"]].to_numpy().tolist() == [["b", "lufs"]]
+
+
+def test_metrics_and_mos_predictors_are_targets_and_metrics(manifest, model, tmp_path):
+    results = speechprobe.run(manifest, model, targets="lufs", probe="ridge", layers="conv2")
+    assert results.table.query("layer == 'conv2'")[["target", "family", "n_test"]].to_numpy().tolist() == [
+        ["lufs", "quality", 48]
+    ]
+    speechprobe.train_mos(manifest, model, "height", tmp_path / "own", head="ridge", layer="conv7", scale=(0, 300))
+    expected = speechprobe.predict_mos(tmp_path / "own", manifest)["mos"].tolist()
+    assert speechprobe.evaluate(manifest, f"mos:{tmp_path / 'own'}").utterances["mos_own"].tolist() == expected
+    features = speechprobe.compute_features(manifest, ["lufs", f"mos:{tmp_path / 'own'}"])
+    assert features["mos_own"].tolist() == expected
+    assert features["lufs"][0] == pytest.approx(makers.load("lufs")(*soundfile.read(manifest.parent / "u0.wav")))
+
+
+def test_intervals_and_tests_are_students_on_paired_means():
+    random = np.random.default_rng(0)
+    scores = random.normal(0, 3, (25, 1)) + random.normal([0, 0.4, 0.5], 0.5, (25, 3))
+    clips = pd.DataFrame({"system": list("abc") * 25, "sentence": np.repeat(range(25), 3)}).assign(
+        unit=lambda t: t["sentence"]
+    )
+    contest, values = Contest(clips, "abc", paired=True), pd.Series(scores.ravel())
+    assert contest.means(values).loc["a", ["low", "high"]].tolist() == pytest.approx(
+        stats.ttest_1samp(scores[:, 0], 0).confidence_interval(), abs=0.1
+    )
+    plain = np.array([stats.ttest_rel(scores[:, a], scores[:, b]).pvalue for a, b in ((0, 1), (0, 2), (1, 2))])
+    assert np.log(np.sort(contest.differences(values)["p"])) == pytest.approx(
+        np.log(np.sort(plain) * [3, 2, 1]), abs=0.7
+    )
+    values[0] = np.nan
+    assert contest.differences(values)["difference"][0] == pytest.approx((scores[1:, 0] - scores[1:, 1]).mean())
+
+
+def test_drift_statistics_worked_out_by_hand():
+    assert [(c.start, c.stop) for c in drift.chunks(45, 10)] == [(0, 20), (10, 30), (20, 40), (25, 45)]
+    followed = pd.DataFrame({"id": "a", "position": [0.25, 0.5, 0.75], "value": [4.0, 1.0, 1.0]})
+    assert drift.summarise(followed).loc["a"].tolist() == pytest.approx([2, 2**0.5, -6, -3])
+
+
+def test_distances_match_their_definitions():
+    random = np.random.default_rng(0)
+    a, b = random.normal(1, 2, (300, 6)), random.normal(0, 1, (200, 6)) @ random.normal(0, 1, (6, 6))
+    first, second = np.cov(a.T), np.cov(b.T)
+    expected = np.sum((a.mean(0) - b.mean(0)) ** 2) + np.trace(first + second - 2 * linalg.sqrtm(first @ second).real)
+    assert distance.frechet(a, b) == pytest.approx(expected / np.trace(second))
+    few, same = random.normal(0, 1, (10, 768)), np.eye(10, dtype=bool)
+    assert distance.energy(few, few, same) == pytest.approx(0)
+    assert (
+        abs(distance.energy(random.normal(0, 1, few.shape), few, same))
+        < 0.02
+        < 0.3
+        < distance.energy(few + 1, few, same)
+    )
