@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import platform
 import re
 import subprocess
@@ -15,6 +16,8 @@ BENCHMARKS = {
     "extraction": "extraction.transformers_loop",
     "rivals": "extraction.rivals",
     "codecs": "extraction.codecs",
+    "families": "extraction.families",
+    "gpu": "extraction.gpu",
     "long-file": "extraction.long_file",
     "acoustic": "targets.acoustic",
     "aligner": "targets.aligner",
@@ -22,6 +25,7 @@ BENCHMARKS = {
     "ridge": "probes.ridge",
     "scale": "probes.scale",
     "mos": "mos.frozen",
+    "evaluation": "evaluation.panel",
     "whole-run": "whole_run.cold",
 }
 
@@ -38,6 +42,8 @@ if __name__ == "__main__":
     data, names = Path(sys.argv[1]), sys.argv[2:]
     if names[:1] == ["--here"]:
         logging.getLogger("speechprobe").setLevel(logging.ERROR)
+        if names[1] != "gpu":
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the baselines run on the CPU
         module, function = BENCHMARKS[names[1]].split(".")
         getattr(importlib.import_module(f"benchmarks.{module}"), function)(data)
     else:

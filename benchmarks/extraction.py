@@ -15,7 +15,7 @@ import transformers as hf
 import speechprobe
 from benchmarks.harness import compare, measure, with_empty_cache
 from speechprobe.extract.checkpoint import find_model
-from tests import reference
+from tests import builders, reference
 
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 hf.logging.set_verbosity_error()
@@ -112,6 +112,42 @@ def codecs(data):
             model.save_pretrained(folder)
             baseline, found = loop(corpus, latent, rate), ours(corpus, folder)
         compare(f"{config.model_type}, 8 utterances", baseline, found, worst_error(found.value, baseline.value))
+
+
+def families(data):
+    """At the base models' widths, with random weights and six blocks."""
+    corpus = speechprobe.read_corpus(data / "speechocean762", limit=12)
+    blocks = {"hidden_size": 768, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 3072}
+    waveform = blocks | {"conv_dim": [512] * 7, "num_conv_pos_embeddings": 128, "num_conv_pos_embedding_groups": 16}
+    with (
+        patch.dict(builders.BLOCKS, blocks),
+        patch.dict(builders.WAVEFORM, waveform),
+        patch.dict(builders.DAC, encoder_hidden_size=64),
+    ):
+        for family in ("wavlm", "data2vec", "w2v-bert", "mockingjay", "xcodec-hubert", "speechtokenizer"):
+            sizes = {"n_filters": 64, "dimension": 1024} if family == "speechtokenizer" else {}
+            with tempfile.TemporaryDirectory() as folder:
+                path = str(builders.CHECKPOINTS[family](Path(folder), **sizes))
+                baseline, found = loop(corpus, reference.publisher(path)), ours(corpus, path)
+            compare(f"{family}, 12 utterances", baseline, found, worst_error(found.value, baseline.value))
+
+
+def gpu(data):
+    if not torch.cuda.is_available():
+        print("wav2vec2 on a GPU: there is none here")
+        return
+    corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=300)
+    found = ours(corpus, WAV2VEC2)  # first, since it turns TF32 off for both
+    model, prepare = hf.AutoModel.from_pretrained(WAV2VEC2).cuda(), hf.AutoFeatureExtractor.from_pretrained(WAV2VEC2)
+
+    @torch.inference_mode()
+    def states(samples):
+        inputs = prepare(samples, sampling_rate=16000, return_tensors="pt").input_values.cuda()
+        means = [layer.mean(1, keepdim=True) for layer in model(inputs, output_hidden_states=True).hidden_states]
+        return reference.numbered(torch.stack(means).cpu())
+
+    baseline = loop(corpus, states)
+    compare(f"wav2vec2 on {torch.cuda.get_device_name()}", baseline, found, worst_error(found.value, baseline.value))
 
 
 def long_file(data):

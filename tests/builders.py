@@ -143,12 +143,12 @@ def _xcodec(semantic_class):
     return build
 
 
-def _speech_tokenizer(folder):
+def _speech_tokenizer(folder, **sizes):
     from speechtokenizer import SpeechTokenizer
 
     config = {"n_filters": 4, "dimension": 32, "semantic_dimension": 16, "strides": [8, 5, 4, 2], "lstm_layers": 2}
     config |= {"bidirectional": True, "dilation_base": 2, "residual_kernel_size": 3, "n_residual_layers": 1}
-    config |= {"activation": "ELU", "sample_rate": 16000, "n_q": 2, "codebook_size": 16}
+    config |= {"activation": "ELU", "sample_rate": 16000, "n_q": 2, "codebook_size": 16} | sizes
     write_text(folder / "config.json", json.dumps(config))
     torch.save(stirred(SpeechTokenizer(config)).state_dict(), folder / "SpeechTokenizer.pt")
     return folder

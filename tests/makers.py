@@ -57,8 +57,9 @@ def _lufs():
 
 def _sibilance():
     def ratio(samples, rate):
-        bins = list(zip(np.fft.rfftfreq(len(samples), 1 / rate), abs(np.fft.rfft(samples)) ** 2, strict=True))
-        return sum(p for f, p in bins if 4000 <= f <= 10000) / sum(p for f, p in bins if 300 <= f < 4000)
+        hertz, power = np.fft.rfftfreq(len(samples), 1 / rate), abs(np.fft.rfft(samples)) ** 2
+        low, high = np.histogram(hertz, [300, 4000, 10000], weights=power.astype(float))[0]
+        return high / low
 
     return ratio
 

@@ -95,6 +95,10 @@ def read_systems(
     paired = crossed and _alike(list(said.values()))
     if not paired:
         notes.append("The systems do not all say the same sentences, so their differences are not paired.")
+    elif name and (unrecorded := len(expected - said[name])):
+        notes.append(
+            f"{unrecorded} of {len(expected)} sentences have no natural recording; tests against it use the rest."
+        )
     missing = [(system, sentence) for system, own in tested.items() for sentence in sorted(expected - own)]
     return Systems(corpus.having(everything), name, paired, missing if crossed else [], notes)
 

@@ -126,17 +126,18 @@ class Standings:
         ]
         return _stacked(parts, ["length", "metric", "system"]).query("n > 0")
 
-    def drift(self, chunks: pd.DataFrame, own_voice: set[str]) -> pd.DataFrame:
-        """``own_voice`` are natural clips whose chunks were matched with the clip itself, which no system could equal."""
+    def drift(self, chunks: pd.DataFrame) -> pd.DataFrame:
         contest, parts = self._contest(self.clips), []
         for metric, rows in chunks.groupby("metric", sort=False):
             table = drift.summarise(rows)
             is_natural = self.clips["system"].reindex(table.index) == self.natural
             sentences = self.clips["sentence"].reindex(table.index)
-            natural = table[is_natural].groupby(sentences).mean().reindex(sentences).set_axis(table.index)[~is_natural]
-            table["natural_slope"] = natural["slope"]
-            if self.clips.loc[list(own_voice), str(metric)].notna().any() or not own_voice:
-                table["offset"] = table["mean"] - natural["mean"]
+            # A natural clip has no similarity of its own where it is itself the voice to match, and no system could equal it.
+            anchors = table.assign(mean=table["mean"].where(self.clips[metric].reindex(table.index).notna()))[
+                is_natural
+            ]
+            natural = anchors.groupby(sentences).mean().reindex(sentences).set_axis(table.index)[~is_natural]
+            table["natural_slope"], table["offset"] = natural["slope"], table["mean"] - natural["mean"]
             parts += [contest.means(table[name]).assign(metric=metric, statistic=name) for name in table]
         return _stacked(parts, ["metric", "system", "statistic"]).query("n > 0")
 

@@ -92,6 +92,11 @@ def lengths(run: Mapping[str, Any], table: pd.DataFrame, groups: pd.DataFrame, *
             across = np.arange(len(order)) + 0.3 * ((number + 0.5) / len(table) - 0.5)
             axes.vlines(across, own["low"], own["high"], style["color"], linewidth=0.5)
             (handles[name],) = axes.plot(across, own["mean"], **style)
+        shown = groups[groups["metric"] == metric]
+        # The interval of a handful of clips would flatten all the curves, so it may run off the panel.
+        extent = pd.concat([shown["mean"], shown.loc[shown["n"] > 3, ["low", "high"]].stack()])
+        if (margin := (extent.max() - extent.min()) / 10) > 0:
+            axes.set_ylim(extent.min() - margin, extent.max() + margin)
         axes.set_xticks(range(len(order)), order)
         axes.set(title=heading(run, metric), xlabel="characters")
     legend_below(figure, handles)

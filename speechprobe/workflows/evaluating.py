@@ -117,7 +117,7 @@ def evaluate(
             winners=standings.winners,
             lengths=standings.lengths(),
             chunks=chunks.assign(system=chunks["id"].map(clips["system"])),
-            drift=standings.drift(chunks, found.own_voice),
+            drift=standings.drift(chunks),
             listeners=pd.DataFrame() if ratings is None else standings.listeners(ratings),
             distances=pd.DataFrame(distances, columns=["model", "layer", "system", "energy", "frechet", "n"]),
             skipped=job.skipped,

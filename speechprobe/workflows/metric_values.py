@@ -52,7 +52,6 @@ class Measurements:
     weights: dict[str, pd.Series] = field(default_factory=dict)
     chunks: list[pd.DataFrame] = field(default_factory=list)
     sibilance_rate: int | None = None
-    own_voice: set[str] = field(default_factory=set)
 
 
 class Measuring:
@@ -141,9 +140,7 @@ class Measuring:
         for own in vectors:
             if own not in wanted:
                 self.job.skip(own, name, "its prompt or natural recording is missing or unusable")
-            elif wanted[own][0] == keys[own]:
-                self.found.own_voice.add(own)  # a recording's likeness to itself says nothing
-            else:
+            elif wanted[own][0] != keys[own]:  # its likeness to itself says nothing
                 scores[own] = vectors[own] @ wanted[own][1]
         self.found.values[name] = pd.Series(scores, dtype=float)
         for own, (positions, rows) in self._chunks(scorer).items():
