@@ -14,7 +14,6 @@ from scipy import linalg, stats
 import speechprobe
 from speechprobe import InputError
 from speechprobe.corpus import audio, kept
-from speechprobe.corpus.systems import read_systems
 from speechprobe.quality import distance, drift
 from speechprobe.quality.contest import Contest
 from speechprobe.quality.error_rates import normalised
@@ -210,26 +209,27 @@ def test_a_callable_is_timed_and_its_errors_are_failures(monkeypatch):
     assert results.systems[["system", "rtf", "failures"]].to_numpy().tolist() == [["ours", 0.25, 1]]
 
 
-def test_texts_and_natural_recordings_from_elsewhere(systems, tmp_path):
-    natural = shutil.copytree(systems / "gold", tmp_path / "recorded", ignore=shutil.ignore_patterns("*.txt"))
-    shutil.copytree(systems / "loud", tmp_path / "outputs/loud", ignore=shutil.ignore_patterns("s4.*"))
-    for name, content in (
-        ("t.csv", 'ID,Text\ns1.wav,"One, two"\n'),
-        ("text", "s1 One, two\n"),
-        ("t/s1.txt", "One, two"),
-    ):
-        write_text(tmp_path / name, content)
-        found = read_systems(speechprobe.read_corpus(tmp_path / "outputs"), natural, tmp_path / name.partition("/")[0])
-        assert (found.natural, found.paired, found.missing) == ("natural", True, [("loud", "s4")])
-        assert [u.text for u in found.corpus if u.text] == ["One, two"] * 2
-
-
-def test_systems_that_say_different_things_are_unpaired_and_miss_nothing(tmp_path):
+def test_systems_that_say_different_things_are_compared_unpaired(tmp_path):
     for number in range(6):
         write_audio(tmp_path / f"{'ab'[number % 2]}/{number}.wav", voice(seed=number) / (1 + number % 2))
     results = speechprobe.evaluate(tmp_path, "lufs")
-    assert (results.run["paired"], results.systems["failures"].sum()) == (False, 0)
+    assert (results.run["unpaired"], results.systems["failures"].sum()) == (["b"], 0)
     assert results.comparisons["difference"].item() == pytest.approx(6.02, abs=0.05)
+
+
+def test_unusable_prompts_and_clashing_columns_spoil_nothing_else():
+    rows = pd.DataFrame({"audio": [voice(), voice(2)], "prompt": "absent.wav", "f0": [1, 2], "f0_low": [7, 9]})
+    results = speechprobe.evaluate(rows.assign(sample_rate=16000), "resemblyzer,f0,f0_low")
+    assert results.systems[["resemblyzer_n", "f0", "column_f0_low"]].to_numpy().tolist() == [[0, 1.5, 8]]
+    assert results.systems["f0_low"].item() < 1.5
+    assert "resemblyzer has no value for some clips (corpus: 2)" in repr(results)
+
+
+def test_only_natural_speech_is_not_matched_with_itself(data, tmp_path):
+    for system in ("natural", "untouched"):
+        write_audio(tmp_path / system / "a.wav", *soundfile.read(data / "LJSpeech-1.1/wavs/LJ001-0002.wav"))
+    found = speechprobe.evaluate(tmp_path, "resemblyzer").systems["resemblyzer"]
+    assert found.tolist() == pytest.approx([1, np.nan], nan_ok=True)
 
 
 @pytest.mark.parametrize(
@@ -278,7 +278,7 @@ def test_intervals_and_tests_are_students_on_paired_means():
     clips = pd.DataFrame({"system": list("abc") * 25, "sentence": np.repeat(range(25), 3)}).assign(
         unit=lambda t: t["sentence"]
     )
-    contest, values = Contest(clips, "abc", paired=True), pd.Series(scores.ravel())
+    contest, values = Contest(clips, "abc"), pd.Series(scores.ravel())
     assert contest.means(values).loc["a", ["low", "high"]].tolist() == pytest.approx(
         stats.ttest_1samp(scores[:, 0], 0).confidence_interval(), abs=0.1
     )

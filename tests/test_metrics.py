@@ -184,6 +184,7 @@ def test_the_default_panel_needs_only_packages_and_the_hub(cli):
     [
         ("tr-TR", "IŞIK İzmir’de, 21 gün!", "ışık izmirde yirmi bir gün"),
         ("Turkish", "I\u0307yi", "iyi"),
+        ("tur", "IRMAK", "ırmak"),
         ("hi", "नमस्ते, दुनिया।", "नमस्ते दुनिया"),
         ("de", "Größe: 3", "größe drei"),
         ("zh-CN", "你好， 世界。", "你好世界"),

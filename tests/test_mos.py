@@ -1,4 +1,5 @@
 import json
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -106,6 +107,23 @@ def test_the_default_ranks_known_degradations_of_unseen_speakers(data):
     frame = pd.DataFrame(rows).assign(sample_rate=16000)
     frame["split"] = np.where(frame["speaker"].isin(frame["speaker"].unique()[::3]), "test", "train")
     assert speechprobe.train_mos(frame, "wav2vec2").scores["srcc"].item() >= 0.9
+
+
+def test_the_attention_head_hears_a_fine_layer_at_fifty_frames_a_second(rated, model, tmp_path, monkeypatch):
+    lengths, forward = set(), AttentionHead.forward
+    monkeypatch.setattr(
+        AttentionHead, "forward", lambda head, clips: (lengths.update(map(len, clips)), forward(head, clips))[1]
+    )
+    corpus = speechprobe.read_corpus(rated)
+    corpus = corpus.having(
+        replace(u, split="test" if u.speaker == corpus.utterances[0].speaker else "train") for u in corpus
+    )
+    held_out = speechprobe.train_mos(corpus, model, out=tmp_path, layer="conv1", head="attention", epochs=1).predictions
+    held_out = held_out[held_out["predictor"] == "small-wav2vec2"].set_index("id")["mos"]
+    assert speechprobe.predict_mos(tmp_path, corpus).set_index("id")["mos"][held_out.index].tolist() == pytest.approx(
+        held_out.tolist(), abs=1e-4
+    )
+    assert lengths == {math.ceil(len(u.audio.load(16000)) / 320) for u in corpus}
 
 
 def test_train_predict_and_score_after_a_move(rated, model, cli, tmp_path, browse):

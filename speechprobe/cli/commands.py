@@ -20,13 +20,17 @@ def _take(options: Options, *names: str) -> Options:
     return {name: options.pop(name) for name in names if name in options}
 
 
-def _prepared(options: Options, keeps_seed: bool = False, rated: bool = False) -> Options:
+def _prepared(options: Options, keeps_seed: bool = False, rated: bool = False, **how: Any) -> Options:
     """The options with the corpus read and the thresholds gathered."""
     seed = options.get("seed", 0) if keeps_seed else options.pop("seed", 0)
-    reading: Options = _take(options, "language", "allow_commands") | {
-        "seed": seed,
-        "average": options.get("label", "mos") if rated else None,
-    }
+    reading: Options = (
+        _take(options, "language", "allow_commands")
+        | {
+            "seed": seed,
+            "average": options.get("label", "mos") if rated else None,
+        }
+        | how
+    )
     speakers = options.pop("speakers").split(",") if "speakers" in options else None
     options["corpus"] = speechprobe.read_corpus(
         options["corpus"], speakers=speakers, **_take(options, "limit"), **reading
@@ -116,7 +120,12 @@ def _score_mos(options: Options) -> None:
 
 def _evaluate(options: Options) -> None:
     sentences = _take(options, "limit")
-    _print_results(speechprobe.evaluate(**_prepared(options, keeps_seed=True), **sentences), options)
+    _print_results(
+        speechprobe.evaluate(
+            **_prepared(options, keeps_seed=True, rated="label" in options, by_system=True), **sentences
+        ),
+        options,
+    )
 
 
 def _list(options: Options) -> None:

@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from speechprobe.corpus.folder import Folder
 from speechprobe.corpus.labels import averaged
 from speechprobe.corpus.layouts import LAYOUTS, manifests, plain
 from speechprobe.corpus.manifest import frame_rows, from_rows
+from speechprobe.corpus.outputs import distinct_by_system, read_described_folders
 from speechprobe.corpus.records import Corpus, Utterance
 from speechprobe.corpus.tables import Row
 from speechprobe.errors import InputError
@@ -31,20 +33,22 @@ def read_corpus(
     seed: int = 0,
     allow_commands: bool = False,
     average: str | None = None,
+    by_system: bool = False,
 ) -> Corpus:
     """Read a folder, a manifest, an audio file, a DataFrame, a list of files or arrays, or a dict of them by id.
 
     Arrays need ``sample_rate``. ``language`` serves utterances that declare none. ``speakers`` keeps only those, and
     ``limit`` takes a speaker-balanced sample drawn with ``seed``. Shell commands in Kaldi and Lhotse files run only
     with ``allow_commands``. With ``average``, rows of the same audio, one for each listener, become one with that
-    column's mean.
+    column's mean. ``by_system`` reads systems' outputs for `evaluate`, where an id may recur in each system.
     """
+    merged = partial(distinct_by_system, average=average) if by_system else partial(averaged, column=average)
     if isinstance(source, Corpus):
-        corpus = source.having(averaged(source.utterances, average))
+        corpus = source.having(merged(source.utterances))
     elif isinstance(source, str | os.PathLike):
-        corpus = _read_path(Path(source).expanduser(), allow_commands, average)
+        corpus = _read_path(Path(source).expanduser(), allow_commands, merged, by_system)
     else:
-        corpus = Corpus("corpus", averaged(_read_memory(source, sample_rate), average))
+        corpus = Corpus("corpus", merged(_read_memory(source, sample_rate)))
     if language:
         corpus = corpus.having(replace(u, language=u.language or language) for u in corpus)
     if speakers:
@@ -86,7 +90,7 @@ def _find_textgrids(corpus: Corpus, root: Path) -> list[Path | None]:
     return [find(utterance) for utterance in corpus]
 
 
-def _read_path(path: Path, allow_commands: bool, average: str | None) -> Corpus:
+def _read_path(path: Path, allow_commands: bool, merged: Callable[..., Sequence[Utterance]], by_system: bool) -> Corpus:
     if not path.exists():
         raise InputError(f"The corpus {path} does not exist.")
     path = Path(os.path.abspath(path))  # workers may have another working folder
@@ -94,14 +98,15 @@ def _read_path(path: Path, allow_commands: bool, average: str | None) -> Corpus:
         is_audio = path.suffix.lower() in AUDIO_SUFFIXES
         utterances = plain.read_files([path]) if is_audio else manifests.read_file(path, allow_commands)
         layout = "audio file" if is_audio else "manifest"
-        corpus = Corpus(f"{path.parent.name}/{path.name}", averaged(utterances, average), layout, path.parent)
+        corpus = Corpus(f"{path.parent.name}/{path.name}", merged(utterances), layout, path.parent)
     else:
         folder = Folder(path, allow_commands)
-        readings = ((layout, read(folder)) for layout, read in LAYOUTS.items())
+        first = [("audio folder", read_described_folders)] * by_system
+        readings = ((layout, read(folder)) for layout, read in [*first, *LAYOUTS.items()])
         layout, utterances = next((reading for reading in readings if reading[1]), ("", []))
         if not utterances:
             raise InputError(f"{path} holds no audio files and no manifest.")
-        corpus = Corpus(path.name, averaged(utterances, average), layout, path)
+        corpus = Corpus(path.name, merged(utterances), layout, path)
     return _with_nearby_textgrids(corpus)
 
 

@@ -74,9 +74,10 @@ def _run_or_halve(encoder: Encoder, pack: Sequence[_Pass]) -> None:
     if len(pack) == 1:
         pack[0][0].failure = UnusableNow("the device ran out of memory; try --device cpu")
         return None
-    encoder.windows_a_pack = half = min(encoder.windows_a_pack, len(pack) // 2)
-    for start in range(0, len(pack), half):
-        _run_or_halve(encoder, pack[start : start + half])
+    encoder.windows_a_pack = min(encoder.windows_a_pack, len(pack) // 2)
+    waiting = iter(pack)
+    while part := list(islice(waiting, encoder.windows_a_pack)):
+        _run_or_halve(encoder, part)
     return None
 
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from speechprobe.errors import Unusable, UnusableNow
 from speechprobe.extract.encoder import Encoder, Signal, Window
 from speechprobe.extract.layers import Layer
 
+_FINEST_HOP, _COARSE_HOP = 0.0099, 0.02
 Span = Sequence[float]  # start and end in seconds
 Receiver = Callable[[str, Tensor], None]
 
@@ -93,6 +95,19 @@ def pool(
         for window, receive in own.passes():
             encoder.run(window, own.layers, receive)
         return own.rows()
+
+
+def coarse_frames(encoder: Encoder, signal: Signal, names: Sequence[str], grad: bool = False) -> dict[str, Tensor]:
+    """`Encoder.frames`, with layers of over 100 frames a second averaged down to 50.
+
+    The first convolutions give thousands a second, and attention over those would take minutes and gigabytes a clip.
+    """
+    hops = {layer.name: layer.hop for layer in encoder.layers}
+    frames = encoder.frames(signal, names, grad=grad)
+    for name, states in frames.items():
+        if (hop := hops[name]) and hop < _FINEST_HOP:
+            frames[name] = functional.avg_pool1d(states.T, min(round(_COARSE_HOP / hop), len(states)), ceil_mode=True).T
+    return frames
 
 
 def check_finite(layer: str, values: np.ndarray) -> np.ndarray:

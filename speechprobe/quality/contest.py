@@ -19,8 +19,8 @@ class Contest:
     A mean is weighted: by words for WER, which makes it total errors over total words.
     """
 
-    def __init__(self, clips: pd.DataFrame, systems: Sequence[str], paired: bool, seed: int = 0):
-        self.clips, self.systems, self.paired = clips, list(systems), paired
+    def __init__(self, clips: pd.DataFrame, systems: Sequence[str], seed: int = 0):
+        self.clips, self.systems = clips, list(systems)
         self._rows, sentences = pd.factorize(clips["sentence"])
         self._columns = pd.Index(self.systems).get_indexer(clips["system"])
         self._resampler = Resampler(clips.groupby("sentence")["unit"].first()[sentences].to_numpy(), seed=seed)
@@ -33,11 +33,16 @@ class Contest:
         return pd.DataFrame(bounds.T, self.systems, BOUNDS).assign(n=counts.reindex(self.systems, fill_value=0))
 
     def differences(self, values: pd.Series, weights: pd.Series | None = None) -> pd.DataFrame:
-        """For each pair, ``system`` minus ``against``. ``p`` has Holm's correction for the number of pairs."""
+        """For each pair, ``system`` minus ``against``. ``p`` has Holm's correction for the number of pairs.
+
+        Two systems that were mostly asked for the same sentences are compared on those that both have.
+        """
         totals, counts = self._sums(values, weights)
         first, second = np.array([*combinations(range(len(self.systems)), 2)], int).reshape(-1, 2).T
         shared = (counts[:, first] > 0) & (counts[:, second] > 0)
-        kept = shared | (not self.paired)
+        asked = self._sums(pd.Series(1.0, self.clips.index), None)[1] > 0
+        paired = (asked[:, first] & asked[:, second]).sum(0) > np.minimum(asked.sum(0)[first], asked.sum(0)[second]) / 2
+        kept = shared | ~paired
         with np.errstate(all="ignore"):
             (a, a_units), (b, b_units) = (
                 self._draws(totals[:, own] * kept, counts[:, own] * kept) for own in (first, second)

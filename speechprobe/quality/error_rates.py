@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import langcodes
 from num2words import num2words
 
 from speechprobe.corpus.dictionary import why_not_english
@@ -31,7 +32,9 @@ def language_code(language: str | None, text: str) -> str:
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
     name = language.strip().lower()
-    return TO_LANGUAGE_CODE.get(name) or re.split(r"[-_ ]", name)[0]
+    if name not in TO_LANGUAGE_CODE and (code := re.split(r"[-_ ]", name)[0]) not in TO_LANGUAGE_CODE.values():
+        return langcodes.standardize_tag(code, macro=True) if langcodes.tag_is_valid(code) else code
+    return TO_LANGUAGE_CODE.get(name) or code
 
 
 def normalised(text: str, language: str, spellings: Path | None = None) -> str:

@@ -28,7 +28,6 @@ class Standings:
     columns: Sequence[Column]
     weights: Mapping[str, pd.Series]
     natural: str | None
-    paired: bool
     seed: int = 0
     of_sets: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
@@ -41,7 +40,7 @@ class Standings:
         return [column for column in self.columns if column.name not in self.of_sets]
 
     def _contest(self, clips: pd.DataFrame) -> Contest:
-        return Contest(clips, self.names, self.paired, self.seed)
+        return Contest(clips, self.names, self.seed)
 
     def _means(self, contest: Contest, name: str) -> pd.DataFrame:
         means = contest.means(self.clips[name], self.weights.get(name))

@@ -92,6 +92,12 @@ class Evaluation(Tabled):
             lines.append(
                 f"{system} failed on {len(failed)} of {table.loc[system, 'clips']} clips ({causes}); its means cover the rest."
             )
+        heard = self.utterances[self.utterances["failure"].isna()]
+        for stage, own in self.skipped[self.skipped["id"].isin(heard["id"])].groupby("stage", sort=False):
+            counts = heard.loc[heard["id"].isin(own["id"]), "system"].value_counts()
+            lines.append(
+                f"{stage} has no value for some clips ({listed(f'{name}: {n}' for name, n in counts.items())})."
+            )
         winners = self.winners.set_index("metric")
         for metric in self.run["columns"]:
             if metric in winners.index:

@@ -53,7 +53,9 @@ def evaluate(
     are the options in docs/evaluation.md.
     """
     folder = open_output(out, "evaluate", Evaluation.files())
-    systems = read_systems(read_corpus(corpus), natural, texts).sample(limit, seed)
+    systems = read_systems(read_corpus(corpus, average=label, by_system=True), natural, texts, prompt).sample(
+        limit, seed
+    )
     clips = systems.table()
     clips["unit"], resampled = _units(systems, clips, group)
     baseline = _baseline(baseline, list(clips["system"].unique()), systems.natural)
@@ -78,15 +80,13 @@ def evaluate(
         clips = clips.assign(
             seconds=pd.Series(recordings.corpus.ids, recordings.corpus.ids).map(recordings.seconds), failure=failures
         )
-        measuring = Measuring(job, panel, recordings, voices, followed)
+        measuring = Measuring(job, panel, recordings, voices, followed, systems.natural)
         found = measuring.measure()
         of_sets = {
             scorer.metric.name: measuring.score_sets(scorer, str(systems.natural)) for scorer in panel.of_kind("set")
         }
         clips = clips.join(found.values[[name for name in (*panel.columns, "transcript") if name in found.values]])
-        standings = Standings(
-            clips, list(panel.columns.values()), found.weights, systems.natural, systems.paired, seed, of_sets
-        )
+        standings = Standings(clips, list(panel.columns.values()), found.weights, systems.natural, seed, of_sets)
         if standings.systems[list(panel.columns)].isna().all(axis=None):
             raise job.nothing_left()
         chunks = pd.concat(found.chunks, ignore_index=True) if found.chunks else pd.DataFrame(columns=["id", "metric"])
@@ -95,7 +95,7 @@ def evaluate(
             "corpus": systems.corpus.name,
             "natural": systems.natural,
             "baseline": baseline,
-            "paired": systems.paired,
+            "unpaired": list(systems.odd),
             "resampled": resampled,
             "seed": seed,
             "label": label,

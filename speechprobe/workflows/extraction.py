@@ -32,6 +32,13 @@ class Pooling:
         unit, _, deviation = name.partition("+")
         return cls("utterance" if unit == "mean" else unit, bool(deviation))
 
+    @property
+    def statistic(self) -> str:
+        """For the cache's recipe. The unit need not be there, since spans are part of an entry's key."""
+        if self.unit == "frame":
+            return "averaged coarse frames" if self.averaged else "coarse frames"
+        return "mean+std" if self.deviation else "mean"
+
 
 @dataclass(frozen=True)
 class Extraction:
@@ -44,12 +51,12 @@ class Extraction:
     def alone(self, item: Item) -> Entry:
         import torch
 
-        from speechprobe.extract.pooling import check_finite, pool
+        from speechprobe.extract.pooling import check_finite, coarse_frames, pool
 
         encoder = self._encoder()
         if self.pooling.unit != "frame":
             return Entry(arrays=pool(encoder, _signal(encoder, item), self.layers, item[1], self.pooling.deviation))
-        frames = encoder.frames(_signal(encoder, item), [layer.name for layer in self.layers])
+        frames = coarse_frames(encoder, _signal(encoder, item), [layer.name for layer in self.layers])
         if self.pooling.averaged:  # kept under the first layer's name
             frames = {self.layers[0].name: torch.stack(list(frames.values())).mean(0)}
         return Entry(arrays={name: check_finite(name, states.float().cpu().numpy()) for name, states in frames.items()})

@@ -13,7 +13,7 @@ import soundfile
 
 from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.records import Corpus, Utterance
-from speechprobe.errors import Unusable
+from speechprobe.errors import InputError, Unusable
 from speechprobe.quality import drift
 from speechprobe.quality.error_rates import count_errors, language_code
 from speechprobe.quality.metrics.scorer import Scorer
@@ -58,9 +58,16 @@ class Measuring:
     """``voices`` gives the voice that each clip should have. The ``followed`` metrics also score long clips in chunks."""
 
     def __init__(
-        self, job: Job, panel: Panel, recordings: Recordings, voices: Mapping[str, Audio], followed: Sequence[str] = ()
+        self,
+        job: Job,
+        panel: Panel,
+        recordings: Recordings,
+        voices: Mapping[str, Audio],
+        followed: Sequence[str] = (),
+        natural: str | None = None,
     ):
         self.job, self.panel, self.recordings, self.voices, self.followed = job, panel, recordings, voices, followed
+        self.natural = {u.id for u in recordings.corpus if natural and u.labels.get("system") == natural}
         self.found = Measurements(pd.DataFrame(index=pd.Index(recordings.corpus.ids, name="id")))
 
     def measure(self) -> Measurements:
@@ -140,7 +147,7 @@ class Measuring:
         for own in vectors:
             if own not in wanted:
                 self.job.skip(own, name, "its prompt or natural recording is missing or unusable")
-            elif wanted[own][0] != keys[own]:  # its likeness to itself says nothing
+            elif own not in self.natural or wanted[own][0] != keys[own]:  # its likeness to itself says nothing
                 scores[own] = vectors[own] @ wanted[own][1]
         self.found.values[name] = pd.Series(scores, dtype=float)
         for own, (positions, rows) in self._chunks(scorer).items():
@@ -154,7 +161,11 @@ class Measuring:
             for n, audio in enumerate(dict.fromkeys(self.voices.values()), 1)
         }
         corpus = Corpus("Voices to match", [Utterance(label, audio) for audio, label in labels.items()])
-        recordings = audible(self.job, check_audio(self.job, corpus))
+        try:
+            recordings = audible(self.job, check_audio(self.job, corpus))
+        except InputError:  # the other metrics still stand
+            self.job.note(f"No {scorer.metric.name}: no prompt or natural recording is usable; see skipped.csv.")
+            return {}
         vectors = self._heard(scorer, recordings, scorer.metric.name)
         usable = {own: labels[audio] for own, audio in self.voices.items() if labels[audio] in vectors}
         return {own: (recordings.keys[label], _unit(vectors[label])) for own, label in usable.items()}

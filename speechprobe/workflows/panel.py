@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _RESERVED = """
     id system sentence speaker language text seconds failure transcript elapsed unit clips failures natural
 """.split()
+_RESERVED_ENDS = ("_low", "_high", "_n", "_beats_natural")
 
 
 @dataclass
@@ -125,7 +126,7 @@ def _add_given(panel: Panel, corpus: Corpus, written: str) -> Column:
     if not (found := corpus.find_column(name.removesuffix(":lower"))):
         advice = f"Choose from `speechprobe list metrics`, the panels {listed(PANELS)}, {MOS_PREFIX}DIR, or a column of scores."
         raise unknown("metric", written, [*METRICS, *PANELS, *corpus.columns], advice)
-    name = f"column_{found}" if metric_named(found) or found in _RESERVED else found
+    name = f"column_{found}" if metric_named(found) or found in _RESERVED or found.endswith(_RESERVED_ENDS) else found
     panel.given[name] = read_label(corpus, f"{found}:number")
     return Column(name, "lower" if lower else "higher", "")
 

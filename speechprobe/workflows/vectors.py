@@ -139,13 +139,7 @@ def get_vectors(
     recipe = model.checkpoint.identity() | {
         "version": _VERSION,
         "layers": [layer.name for layer in model.computed],
-        "pooling": "averaged frames"
-        if pooling.averaged
-        else "frames"
-        if pooling.unit == "frame"
-        else "mean+std"
-        if pooling.deviation
-        else "mean",
+        "pooling": pooling.statistic,
         "precision": {"bfloat16": model.lowered} if model.lowered else "exact",
     }
     extraction = Extraction(model.checkpoint, model.computed, model.lowered, pooling, job.asked_device)

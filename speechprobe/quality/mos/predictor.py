@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speechprobe.extract.encoder import Encoder
-from speechprobe.extract.pooling import pool
+from speechprobe.extract.pooling import coarse_frames, pool
 from speechprobe.probing.mixing import Mix
 from speechprobe.probing.predictor import load_with_weights, save_with_weights
 from speechprobe.quality.mos.heads import HEADS
@@ -27,7 +27,7 @@ class Reading(NamedTuple):
     mix: Mix
 
     def frames(self, encoder: Encoder, samples: np.ndarray, grad: bool = False) -> Tensor:
-        return self.mix(list(encoder.frames(samples, self.layers, grad=grad).values()))
+        return self.mix(list(coarse_frames(encoder, samples, self.layers, grad).values()))
 
     def statistics(self, encoder: Encoder, samples: np.ndarray) -> Tensor:
         pooled = pool(
