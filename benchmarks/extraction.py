@@ -14,6 +14,7 @@ import transformers as hf
 
 import speechprobe
 from benchmarks.harness import compare, measure, with_empty_cache
+from speechprobe.compute import has_bfloat16
 from speechprobe.extract.checkpoint import find_model
 from tests import builders, reference
 
@@ -48,10 +49,11 @@ def worst_error(found, expected):
 def transformers_loop(data):
     speech = speechprobe.read_corpus(data / "LibriSpeech")
     seconds = speechprobe.read_corpus([u.audio.load(16000)[16000:32000] for u in speech.sample(64)], sample_rate=16000)
+    both = ["exact", "fast"] if has_bfloat16("cpu") else ["exact"]
     for name, model, corpus, precisions in (
-        ("wav2vec2, 20 utterances", WAV2VEC2, speech.sample(20), ["exact", "fast"]),
+        ("wav2vec2, 20 utterances", WAV2VEC2, speech.sample(20), both),
         ("wav2vec2, 64 clips of 1 s", WAV2VEC2, seconds, ["exact"]),
-        ("whisper-base, 16 utterances", "openai/whisper-base", speech.sample(16), ["exact", "fast"]),
+        ("whisper-base, 16 utterances", "openai/whisper-base", speech.sample(16), both),
         ("BERT, 160 transcripts", "google-bert/bert-base-uncased", speech.sample(160), ["exact"]),
     ):
         baseline = loop(corpus, reference.publisher(model), None if "bert" in model else 16000)

@@ -62,6 +62,12 @@ def has_onednn() -> bool:
     return all(torch.allclose(result, expected, atol=1e-5) for result in (linear_result, convolved[0].T))
 
 
+@functools.cache
+def has_slow_mkl() -> bool:
+    """Whether PyTorch's own products run well below oneDNN's, as they do on x86 processors that are not Intel's."""
+    return torch.backends.mkl.is_available() and "intel" not in torch.cpu.get_capabilities().get("cpu_name", "").lower()
+
+
 def has_bfloat16(device: str) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
     if device == "cpu":
@@ -109,13 +115,17 @@ class PackedConvolution:
     """A 1-D convolution on oneDNN. It takes and gives (batch, channels, time), with channels adjacent in memory."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, stride: int, padding: int, dilation: int, groups: int):
-        self.geometry = ([0, padding], [1, stride], [1, dilation], groups)
+        self.padding = padding
+        self.geometry = ([0, 0], [1, stride], [1, dilation], groups)
         typical_input = [1, weight.shape[1] * groups, 1, 4096]
         flat_image_weight = weight.detach()[:, :, None].contiguous()
         self.weight = torch.ops.mkldnn._reorder_convolution_weight(flat_image_weight, *self.geometry, typical_input)
         self.bias = bias
 
     def __call__(self, signal: Tensor, gelu: bool = False) -> Tensor:
-        image = signal.transpose(1, 2).contiguous()[:, None].permute(0, 3, 1, 2)
+        frames = signal.transpose(1, 2)
+        if self.padding:  # given padding wider than the signal, oneDNN may fall back to a kernel a hundred times slower
+            frames = functional.pad(frames, (0, 0, self.padding, self.padding))
+        image = frames.contiguous()[:, None].permute(0, 3, 1, 2)
         after: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
         return torch.ops.mkldnn._convolution_pointwise(image, self.weight, self.bias, *self.geometry, *after)[:, :, 0]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import speechprobe
-from speechprobe.workflows import vectors
+from speechprobe.workflows.extraction import Extraction
 
 STUDY = {"targets": ["mean_pitch", "height"], "layers": ["conv7", "layer2"]}
 
@@ -38,19 +38,20 @@ def test_a_cluster_gives_the_local_result_although_a_worker_is_killed(
 ):
     log = tmp_path / "log"
 
-    def extract_or_die(*arguments):
+    def extract_or_die(self, item):
         import ray
-
-        from speechprobe.workflows.vectors import _extract
 
         with log.open("a") as file:
             print(ray.get_runtime_context().get_node_id(), os.getpid(), file=file)
         if len(log.read_text().splitlines()) >= 20 and not Path(f"{log}.killed").exists():
             Path(f"{log}.killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return _extract(*arguments)
+        return Extraction.alone(self, item)
 
-    monkeypatch.setattr(vectors, "_extract", extract_or_die)
+    # A class that is made here travels to the workers whole.
+    monkeypatch.setattr(
+        "speechprobe.workflows.vectors.Extraction", type("Mortal", (Extraction,), {"alone": extract_or_die})
+    )
     found = speechprobe.run(manifest, model, **STUDY, cache=tmp_path / "cache", ray=cluster)
     pd.testing.assert_frame_equal(found.table, local, atol=1e-5)
     nodes, workers = map(set, zip(*map(str.split, log.read_text().splitlines()), strict=True))
@@ -68,5 +69,5 @@ def test_two_shards_give_the_local_result(local, manifest, model, tmp_path, cli,
             speechprobe.cache_list(tmp_path).set_index("step").at["Extracting small-wav2vec2", "entries"] == 24 * shard
         )
     assert not (tmp_path / "out").exists()
-    monkeypatch.setattr(vectors, "_extract", lambda *_: pytest.fail("a model ran"))
+    monkeypatch.setattr(Extraction, "alone", lambda *_: pytest.fail("a model ran"))
     pd.testing.assert_frame_equal(speechprobe.run(manifest, model, **STUDY, cache=tmp_path).table, local, atol=1e-5)

@@ -10,6 +10,7 @@ import torch
 
 import speechprobe
 from speechprobe.compute import has_bfloat16
+from speechprobe.extract import attention
 from tests import reference
 from tests.builders import CHECKPOINTS, voice, write_audio
 
@@ -147,3 +148,12 @@ def test_fast_precision_stays_within_one_percent_and_has_its_own_cache_entries(d
     exact, fast = (speechprobe.embed(corpus, "wav2vec2", precision=p, device="cpu") for p in ("exact", "fast"))
     errors = [reference.relative_error(fast[layer][row], exact[layer][row]) for layer in exact for row in range(6)]
     assert 1e-4 < max(errors) < 1e-2
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_the_attention_for_other_makers_processors_is_pytorchs(with_bias, monkeypatch):
+    monkeypatch.setattr(attention, "has_slow_mkl", lambda: True)
+    query, key, value = torch.randn(3, 2, 801, 16, generator=torch.Generator().manual_seed(0))
+    bias = query @ value.mT / 9 if with_bias else None
+    expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, bias, scale=0.3)
+    assert torch.allclose(attention.attend(query, key, value, 0.3, bias), expected.transpose(0, 1), atol=1e-5)

@@ -21,7 +21,7 @@ from speechprobe.corpus.audio import Audio
 from speechprobe.storage.cache import Store
 from speechprobe.storage.output import OutputFolder
 from speechprobe.storage.shards import DamagedShard, Entry, read_tensors, write_shard
-from speechprobe.workflows import vectors
+from speechprobe.workflows.extraction import Extraction
 from tests.builders import voice, write_audio, write_text
 from tests.conftest import start_cli
 
@@ -33,8 +33,8 @@ def assert_same(found, expected):
 @pytest.fixture
 def extracted(monkeypatch):
     """The items that reach a model."""
-    items, extract = [], vectors._extract
-    monkeypatch.setattr(vectors, "_extract", lambda *arguments: items.append(arguments[-1]) or extract(*arguments))
+    items, extract = [], Extraction.alone
+    monkeypatch.setattr(Extraction, "alone", lambda *arguments: items.append(arguments[-1]) or extract(*arguments))
     return items
 
 

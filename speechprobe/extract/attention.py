@@ -12,7 +12,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from speechprobe.compute import linear
+from speechprobe.compute import has_slow_mkl, linear
 
 NAME = "speechprobe"
 _FEWEST_FRAMES = 200  # below this PyTorch's own kernel is faster
@@ -59,7 +59,7 @@ def _attend_apart(query: Tensor, key: Tensor, value: Tensor, scale: float, runs:
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None = None) -> Tensor:
     """From (heads, frames, size) each, to (frames, heads, size). ``bias`` is added to the scores."""
     heads, frames, _ = query.shape
-    if frames < _FEWEST_FRAMES or not query.is_cpu:
+    if frames < _FEWEST_FRAMES or not (query.is_cpu and has_slow_mkl()):
         return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias, scale=scale)[
             0
         ].transpose(0, 1)
