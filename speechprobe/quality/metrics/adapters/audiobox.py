@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from contextvars import ContextVar
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -21,7 +22,11 @@ _stem_frames: ContextVar[int] = ContextVar("stem_frames")
 
 def load(files: Mapping[str, Path], device: str) -> Callable[[np.ndarray, int], float]:
     warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
-    with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(None):
+    with (
+        warnings.catch_warnings(action="ignore", category=FutureWarning),
+        redirect_stdout(None),
+        patch("audiobox_aesthetics.model.wavlm.init_bert_params"),  # seconds of random weights, which are then replaced
+    ):
         model = AesMultiOutput.from_pretrained(files["config.json"].parent, strict=True).eval().to(device)
     wavlm, scale = model.wavlm_model, model.target_transform["PQ"]
     torch.nn.utils.remove_weight_norm(wavlm.encoder.pos_conv[0])
