@@ -13,19 +13,7 @@ from speechprobe.workflows.workers import Needs
 from tests.builders import voice
 from tests.test_encoders import assert_close
 
-PACKED = [
-    "wav2vec2",
-    "xls-r",
-    "mms",
-    "hubert",
-    "data2vec",
-    "whisper",
-    "bert",
-    "roberta",
-    "xlm-roberta",
-    "distilbert",
-    "electra",
-]
+PACKED = "wav2vec2 xls-r mms hubert data2vec whisper bert roberta xlm-roberta distilbert electra".split()
 CLIPS = [voice(seconds, 100 + 30 * number) for number, seconds in enumerate((0.3, 2.1, 0.03, 1.2))]
 TEXTS = ["a", "some more words here", "word " * 40, "two words"]
 

@@ -52,6 +52,10 @@ class Recipe:
     def needs_statistics(self) -> bool:
         return "ridge" in self.heads or bool({"best", "mix"} & set(self.layers))
 
+    def frames_of(self, layers: Sequence[str], evenly: bool = True) -> Pooling:
+        """A plain average is taken during extraction, so that one array is stored rather than one for each layer."""
+        return Pooling("frame", averaged=len(layers) > 1 and evenly and not self.standardise)
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -212,11 +216,9 @@ class Fitter:
         frames: list[Any] = [0] * len(ids)
         if recipe.standardise or not recipe.finetune:
             needed = self.recordings.keeping(self.job, sample) if recipe.finetune else self.recordings
-            # A plain average is taken during extraction, so that one array is stored rather than one for each layer.
-            averaged = len(layers) > 1 and not recipe.standardise and bool((weights == weights[0]).all())
-            states = get_vectors(
-                self.job, model.only(layers if averaged else every_layer), needed, Pooling("frame", averaged=averaged)
-            )
+            pooling = recipe.frames_of(layers, evenly=bool((weights == weights[0]).all()))
+            averaged = pooling.averaged
+            states = get_vectors(self.job, model.only(layers if averaged else every_layer), needed, pooling)
             if recipe.standardise:
                 samples = (torch.from_numpy(states.of(sample)[name]) for name in layers)
                 scalers = [Scaler.fit(rows, torch.arange(len(rows))) for rows in samples]

@@ -28,7 +28,7 @@ from speechprobe.workflows.mos_fitting import LAYER_RULES, Fit, Fitter, Recipe, 
 from speechprobe.workflows.provenance import library_versions
 from speechprobe.workflows.publishing import open_output, write_tabled
 from speechprobe.workflows.recordings import Recordings, check_audio
-from speechprobe.workflows.vectors import Model, ModelLike, get_vectors, open_models
+from speechprobe.workflows.vectors import Model, ModelLike, Vectors, get_vectors, open_models
 
 HEARD_DIGITS = 12  # of each training clip's key, which the predictor keeps so that scoring can tell them
 _STATISTICS = Pooling(deviation=True)
@@ -144,26 +144,35 @@ def _prepare(
     group: str | None,
     apart: bool,
 ) -> Fitter:
-    """Pooling every clip also finds those that a model cannot take, before any training."""
+    """A first pass over every clip also finds those that a model cannot take, before any training."""
     recordings: Recordings = check_audio(job, corpus)
-    pooled = [
-        get_vectors(
-            job, model if recipe.needs_statistics else model.only(fixed_layers(model, rule)), recordings, _STATISTICS
+
+    def first_pass(model: Model, rule: str) -> Vectors:
+        if recipe.needs_statistics:
+            return get_vectors(job, model, recordings, _STATISTICS)
+        layers = fixed_layers(model, rule)
+        # Frozen training will read these very frames, so the encoder runs only once.
+        return get_vectors(
+            job, model.only(layers), recordings, _STATISTICS if recipe.finetune else recipe.frames_of(layers)
         )
-        for model, rule in zip(models, recipe.layers, strict=True)
-    ]
+
+    pooled = list(map(first_pass, models, recipe.layers))
     recordings = without_copies(
         job, recordings.keeping(job, set(corpus.ids).intersection(*(own.ids for own in pooled)))
     )
     ids = recordings.corpus.ids
     find_scale(ratings[ids], recipe.scale)
-    statistics = [{name: torch.from_numpy(rows).to(job.device) for name, rows in own.of(ids).items()} for own in pooled]
+    statistics = [
+        {name: torch.from_numpy(rows).to(job.device) for name, rows in own.of(ids).items()}
+        for own in pooled
+        if recipe.needs_statistics
+    ]
     labels = Labels.from_frame(ratings[ids].to_frame())
     return Fitter(
         job,
         models,
         recordings,
-        statistics if recipe.needs_statistics else [],
+        statistics,
         labels,
         design_of(recordings.corpus, group, apart),
         recipe,
