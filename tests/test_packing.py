@@ -82,3 +82,20 @@ def test_packs_through_the_cache_keep_rows_and_failures_with_their_ids(model, tm
     packed = speechprobe.embed(corpus, model, cache=tmp_path / "packed", jobs=1)
     assert (packed.ids, packed.skipped["id"].tolist()) == (alone.ids, ["u5"])
     assert_close(packed, alone, 2e-5)
+
+
+@pytest.mark.parametrize("devices", ["cpu", "cuda"])
+def test_fast_precision_leaves_short_clips_exact_in_a_pack_or_alone(devices, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "_DEVICES", devices)
+    monkeypatch.setattr(
+        "speechprobe.workflows.vectors._lowerable", lambda *given: ("encoder.layers.0.attention.v_proj",)
+    )
+    monkeypatch.setattr("speechprobe.extract.precision.kernel", lambda module, dtype: torch.zeros_like)
+    monkeypatch.setattr("speechprobe.workflows.vectors.needs_of", lambda *given: Needs(torch=True, batch=32))
+    corpus = speechprobe.read_corpus(
+        [voice(4.9 + number % 2 / 5, seed=number) for number in range(8)], sample_rate=16000
+    )
+    exact, fast = (
+        speechprobe.embed(corpus, model, precision=p, cache=tmp_path, jobs=1)["layer2"] for p in ("exact", "fast")
+    )
+    assert (abs(fast - exact).max(1) > 1e-4).tolist() == [False, True] * 4

@@ -55,12 +55,12 @@ class Pool:
     ):
         self.layers = {layer.name: layer for layer in layers}
         self.failure: Unusable | None = None
-        self._encoder, self._signal, self._spans, self._deviation = encoder, signal, spans, deviation
+        self._encoder, self.signal, self._spans, self._deviation = encoder, signal, spans, deviation
         self._moments: dict[str, dict[tuple[int, int], _Moments]] = defaultdict(dict)
 
     def passes(self) -> Iterator[tuple[Window, Receiver]]:
         """Each window, and what takes its states. A pass may be repeated."""
-        windows = chain(self._encoder.checked_windows(self._signal), [None])
+        windows = chain(self._encoder.checked_windows(self.signal), [None])
         for number, (window, following) in enumerate(pairwise(windows)):
             assert window is not None
             yield window, partial(self._receive, number, (window.start, following.start if following else math.inf))

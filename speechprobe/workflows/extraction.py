@@ -52,10 +52,12 @@ class Extraction:
         import torch
 
         from speechprobe.extract.pooling import check_finite, coarse_frames, pool
+        from speechprobe.extract.precision import exactly, is_short
 
         encoder = self._encoder()
         if self.pooling.unit != "frame":
-            return Entry(arrays=pool(encoder, _signal(encoder, item), self.layers, item[1], self.pooling.deviation))
+            with exactly(is_short(encoder, signal := _signal(encoder, item))):
+                return Entry(arrays=pool(encoder, signal, self.layers, item[1], self.pooling.deviation))
         frames = coarse_frames(encoder, _signal(encoder, item), [layer.name for layer in self.layers])
         if self.pooling.averaged:  # kept under the first layer's name
             frames = {self.layers[0].name: torch.stack(list(frames.values())).mean(0)}
@@ -64,6 +66,7 @@ class Extraction:
     def together(self, items: Sequence[Item]) -> list[Entry | Unusable]:
         from speechprobe.extract.packing import fill_together, packs_on
         from speechprobe.extract.pooling import Pool
+        from speechprobe.extract.precision import exactly, is_short
 
         encoder = self._encoder()
         if self.pooling.unit == "frame" or not packs_on(encoder.device):
@@ -73,7 +76,11 @@ class Extraction:
             return Pool(encoder, _signal(encoder, item), self.layers, item[1], self.pooling.deviation)
 
         pools = [tried(opened, item) for item in items]
-        fill_together(encoder, [pool for pool in pools if isinstance(pool, Pool)])
+        for short in (False, True):
+            with exactly(short):
+                fill_together(
+                    encoder, [p for p in pools if isinstance(p, Pool) and is_short(encoder, p.signal) == short]
+                )
         rows = [tried(pool.rows) if isinstance(pool, Pool) else pool for pool in pools]
         return [own if isinstance(own, Unusable) else Entry(arrays=own) for own in rows]
 

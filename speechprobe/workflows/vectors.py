@@ -79,7 +79,7 @@ def open_models(
     opened = []
     for checkpoint, own in zip(checkpoints, found.values(), strict=True):
         names = matching(patterns, [layer.name for layer in own])
-        lowered = _lowerable(job, checkpoint) if precision == "fast" else ()
+        lowered = _lowerable(job, checkpoint, pooling) if precision == "fast" else ()
         model = Model(checkpoint, [layer for layer in own if layer.name in names], own, lowered)
         if pooling.unit in ("word", "phone") and not all(layer.hop for layer in model.wanted):
             raise InputError(f"{model.name} has no time axis, so it cannot be pooled by {pooling.unit}.")
@@ -180,7 +180,7 @@ def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:
     return [Layer(*layer) for layer in _about_model(job, checkpoint, "Layer sizes", lambda encoder: encoder.layers)]
 
 
-def _lowerable(job: Job, checkpoint: Checkpoint) -> tuple[str, ...]:
+def _lowerable(job: Job, checkpoint: Checkpoint, pooling: Pooling) -> tuple[str, ...]:
     from speechprobe.compute import has_bfloat16
 
     def find(encoder: "Encoder") -> list[str]:
@@ -188,6 +188,9 @@ def _lowerable(job: Job, checkpoint: Checkpoint) -> tuple[str, ...]:
 
         return find_lowerable(encoder)
 
+    if pooling.unit != "utterance":
+        job.note(f"A {pooling.unit} averages too few frames for --precision fast, so the models run exactly.")
+        return ()
     if checkpoint.built is not None or not has_bfloat16(job.device):
         job.note(f"--precision fast needs bfloat16 hardware and a built-in family, so {checkpoint.name} runs exactly.")
         return ()
