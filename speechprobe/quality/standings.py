@@ -42,9 +42,9 @@ class Standings:
     def _contest(self, clips: pd.DataFrame) -> Contest:
         return Contest(clips, self.names, self.seed)
 
-    def _means(self, contest: Contest, name: str) -> pd.DataFrame:
-        means = contest.means(self.clips[name], self.weights.get(name))
-        return means.assign(low=means["low"].clip(lower=0)) if name in self.weights else means
+    def _means(self, contest: Contest, column: Column) -> pd.DataFrame:
+        means = contest.means(self.clips[column.name], self.weights.get(column.name))
+        return means.assign(low=means["low"].clip(lower=0)) if column.range.startswith("0 ") else means
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
@@ -81,7 +81,7 @@ class Standings:
             if column.name in self.of_sets:
                 table[column.name] = pd.Series(self.of_sets[column.name], dtype=float)
                 continue
-            means = self._means(contest, column.name)
+            means = self._means(contest, column)
             table |= {column.name + ("" if part == "mean" else f"_{part}"): means[part] for part in means}
             if self.natural and _SIGNS[column.better]:
                 table[f"{column.name}_beats_natural"] = pd.Series(
@@ -118,7 +118,7 @@ class Standings:
     def lengths(self) -> pd.DataFrame:
         groups = pd.cut(self.clips["text"].str.len(), [0, *LENGTHS.values()], labels=list(LENGTHS))
         parts = [
-            self._means(contest, column.name).assign(length=length, metric=column.name)
+            self._means(contest, column).assign(length=length, metric=column.name)
             for length, clips in self.clips.groupby(groups, observed=True)
             for contest in [self._contest(clips)]
             for column in self._of_clips
