@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -195,6 +196,16 @@ def test_a_system_that_is_rated_above_natural_speech_is_marked():
     results = speechprobe.evaluate(pd.DataFrame(rows).assign(sample_rate=16000), "score")
     assert results.systems.query("score_beats_natural")["system"].tolist() == ["better"]
     assert "†" in results.tables()[0].markdown().splitlines()[-1]
+
+
+def test_a_metric_of_whole_sets_scores_each_system_against_natural_speech(systems, tmp_path, monkeypatch):
+    def share_of_clips(system, natural, multilingual):
+        return 100 * len(list(Path(system).glob("*.wav"))) / len(list(Path(natural).glob("*.wav")))
+
+    monkeypatch.setattr(Scorer, "_load", lambda scorer, device: share_of_clips)
+    results = speechprobe.evaluate(systems, "ttsds2", tmp_path / "out", cache=tmp_path / "cache")
+    assert results.systems["ttsds2"].tolist() == pytest.approx([100 * 6 / 9, 100, np.nan], nan_ok=True)
+    assert results.winners["system"].tolist() == ["loud"]
 
 
 def test_a_callable_is_timed_and_its_errors_are_failures(monkeypatch):

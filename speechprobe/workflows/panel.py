@@ -15,10 +15,8 @@ from speechprobe.quality.metrics.catalogue import METRICS, MOS_PREFIX, PANELS, m
 from speechprobe.quality.metrics.definition import Column, Metric, Weights
 from speechprobe.quality.metrics.scorer import Scorer
 from speechprobe.resident import release
-from speechprobe.storage.cache import Store
-from speechprobe.storage.digest import digest
-from speechprobe.storage.shards import Entry
 from speechprobe.workflows.job import Job, PathLike
+from speechprobe.workflows.vectors import remembered
 
 if TYPE_CHECKING:
     from speechprobe.workflows.mos_scoring import SavedPredictor
@@ -137,11 +135,9 @@ def _shown(weights: Weights) -> str:
 
 def _check_loading(job: Job, scorer: Scorer) -> None:
     """Once for each set of weights and packages."""
-    store, key = (
-        Store.open(job.cache, "models", {"version": 1, "fact": "loads"}, "Metrics that load"),
-        digest(scorer.identity()),
-    )
-    if key not in store:
+
+    def load_once() -> None:
         scorer.loaded(job.device)
         release()
-        store.add({key: Entry(True)})
+
+    remembered(job, "Metrics that load", scorer.key, load_once)

@@ -165,15 +165,21 @@ def needs_of(job: Job, checkpoints: Sequence[Checkpoint]) -> Needs:
     return Needs(torch=True, at_once=at_once, batch=4 if job.on_cluster else 1)
 
 
-def _about_model(job: Job, checkpoint: Checkpoint, label: str, find: Callable[["Encoder"], Any], *context: str) -> Any:
-    """A fact that takes a loaded model to find, and is then remembered."""
+def remembered(job: Job, label: str, key: str, find: Callable[[], Any]) -> Any:
+    """A fact that takes a loaded model to find, and is then kept in the cache."""
     store = Store.open(job.cache, "models", {"version": _VERSION, "fact": label}, label)
-    key = digest(checkpoint.identity(), context)
     if key not in store:
+        store.add({key: Entry(find())})
+    return store.record(key)
+
+
+def _about_model(job: Job, checkpoint: Checkpoint, label: str, find: Callable[["Encoder"], Any], *context: str) -> Any:
+    def load_and_find() -> Any:
         from speechprobe.extract.loading import shared
 
-        store.add({key: Entry(find(shared(checkpoint, job.device)))})
-    return store.record(key)
+        return find(shared(checkpoint, job.device))
+
+    return remembered(job, label, digest(checkpoint.identity(), context), load_and_find)
 
 
 def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:

@@ -5,6 +5,7 @@ import importlib.util
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -65,8 +66,13 @@ class Scorer:
             "packages": list(metric.environment) or {name: version(name) for name in ("torch", *metric.packages)},
         }
 
+    @cached_property
+    def key(self) -> str:
+        """Found once, since `identity` reads packages' metadata and every clip and chunk asks for the model."""
+        return digest(self.identity())
+
     def loaded(self, device: str | None) -> Callable[..., Any]:
-        return resident((digest(self.identity()), device), lambda: self._load(device))
+        return resident((self.key, device), lambda: self._load(device))
 
     def call(self, device: str | None, *arguments: Any) -> Any:
         function = self.loaded(device)
