@@ -2,6 +2,9 @@
 
 import os
 import signal
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +12,7 @@ import pytest
 
 import speechprobe
 from speechprobe.workflows.extraction import Extraction
+from tests.builders import write_text
 
 STUDY = {"targets": ["mean_pitch", "height"], "layers": ["conv7", "layer2"]}
 
@@ -19,18 +23,54 @@ def local(manifest, model):
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system, this keeps Ray on loopback
+def listener():
+    """A loopback server that answers any request, and keeps its method and address in ``heard``."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            server.heard.append((self.command, self.path))
+            self.send_response(204)
+            self.end_headers()
+
+        do_GET = do_POST = do_PUT = do_CONNECT = answer
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield server
+    server.shutdown()
+
+
+@pytest.fixture
+def cluster(listener, monkeypatch, tmp_path):
+    """Two nodes that stay on loopback. docs/scale.md says what a Ray head would otherwise contact."""
+    # With this file in its home folder, the head does not ask the clouds' metadata addresses where it runs.
+    home = write_text(tmp_path / "home/ray_bootstrap_config.yaml", "{}").parent
+    environment = {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": f"{listener.url}/usage",  # the head reports even that statistics are off
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
+        # Any web request that a later Ray adds ends at the listener too, and fails the test.
+        "http_proxy": listener.url,
+        "https_proxy": listener.url,
+        "no_proxy": "127.0.0.1,localhost",
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert "ray" not in sys.modules, "Ray reads its settings when it is imported"
     import ray
     from ray.cluster_utils import Cluster
 
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+    # A node that looks for TPUs and finds one asks Google's metadata address about it.
+    node = {"num_cpus": 1, "resources": {"TPU": 0}, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
     nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     nodes.add_node(**node)
     yield nodes.address
     ray.shutdown()
     nodes.shutdown()
+    assert set(listener.heard) <= {("POST", "/usage")}
 
 
 def test_a_cluster_gives_the_local_result_although_a_worker_is_killed(
