@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench results
+.PHONY: demo test quick lint bench results
 
 demo: .venv/core
 	$(BIN)/speechprobe demo
 
 test: .venv/dev
 	$(BIN)/pytest
+
+quick: .venv/dev
+	$(BIN)/pytest -m "not slow"
 
 lint: .venv/dev
 	$(BIN)/ruff check .

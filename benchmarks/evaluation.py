@@ -14,7 +14,7 @@ import soundfile
 
 import speechprobe
 from benchmarks.harness import compare, measure, with_empty_cache
-from speechprobe.workflows.metric_values import Measuring
+from speechprobe.quality.metrics.step import PanelRunner
 from tests import makers
 
 NAMES = ("dnsmos", "distillmos", "audiobox", "resemblyzer", "transcript", "lufs", "sibilance")
@@ -51,7 +51,7 @@ def _side_by_side(name, files):
             scores.append(row)
         return scores
 
-    def timed_stage(self, scorer, *arguments, stage=Measuring._stage, **recipe):
+    def timed_stage(self, scorer, *arguments, stage=PanelRunner._stage, **recipe):
         start = time.perf_counter()
         found = stage(self, scorer, *arguments, **recipe)
         ours["transcript" if scorer.metric.kind == "transcript" else scorer.metric.name] += time.perf_counter() - start
@@ -60,7 +60,7 @@ def _side_by_side(name, files):
     for metric in NAMES:  # imports and compilation, for both sides
         makers.load(metric)(*soundfile.read(files[0], 24000, dtype="float32"))
     baseline = measure(loop)
-    with patch.object(Measuring, "_stage", timed_stage):
+    with patch.object(PanelRunner, "_stage", timed_stage):
         found = with_empty_cache(lambda cache: speechprobe.evaluate(files, prompt=files[0], drift="none", cache=cache))
     table = found.value.utterances
     error = max(

@@ -25,7 +25,7 @@ hf.logging.disable_progress_bar()
 
 def ours(corpus, model, precision="exact"):
     checkpoint = find_model(model)
-    with tempfile.TemporaryDirectory() as cache, patch("speechprobe.workflows.vectors.release"):
+    with tempfile.TemporaryDirectory() as cache, patch("speechprobe.extract.step.release"):
         speechprobe.embed(corpus.sample(2), checkpoint, precision=precision, cache=cache)
         speechprobe.cache_remove("vectors,audio" if not checkpoint.reads_text else "vectors", cache)
         return measure(lambda: dict(speechprobe.embed(corpus, checkpoint, precision=precision, cache=cache)))

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 import speechprobe
 from benchmarks.harness import compare, measure
 from speechprobe.probing.ridge import PENALTIES
-from speechprobe.probing.splits import Design
+from speechprobe.probing.splits import Grouping
 from speechprobe.storage.cache import Store
 from speechprobe.storage.shards import Entry
 from tests import reference
@@ -33,7 +33,7 @@ def simulated(rows, targets, layers, speakers):
 
 def _against(name, probe, baseline, *size):
     layers, values, groups, test = simulated(*size)
-    (fold,) = Design.of(len(values), groups, None, test).split(0).folds
+    (fold,) = Grouping.of(len(values), groups, None, test).split(0).folds
     speechprobe.probe({"warm": values[:99]}, pd.DataFrame(values[:99, :1]), probe=probe)
     slow = measure(lambda: [baseline(vectors, values, fold) for vectors in layers.values()])
     fast = measure(

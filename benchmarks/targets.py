@@ -7,7 +7,7 @@ import numpy as np
 
 import speechprobe
 from benchmarks.harness import compare, measure, with_empty_cache
-from speechprobe.corpus.textgrids import read_alignment
+from speechprobe.corpus.alignment.textgrids import read_alignment
 from tests import reference
 
 

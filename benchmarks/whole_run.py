@@ -12,8 +12,9 @@ import pandas as pd
 import speechprobe
 from benchmarks.extraction import WAV2VEC2
 from benchmarks.harness import compare, measure
-from speechprobe.probing.splits import Design
-from speechprobe.workflows import materials, study
+from speechprobe.probing.baselines import BASELINE
+from speechprobe.probing.splits import Grouping
+from speechprobe.workflows.dataset import Dataset
 from tests import reference
 
 UTTERANCES = 50
@@ -51,7 +52,7 @@ def cold(data):
             states, audio = reference.publisher(WAV2VEC2), [utterance.audio.load(16000) for utterance in corpus]
             vectors = pd.DataFrame([reference.means(states(samples)) for samples in audio])
             list(map(reference.acoustic_targets, audio))
-            for fold in Design.of(UTTERANCES, corpus.column("speaker"), None, None).split(0).folds:
+            for fold in Grouping.of(UTTERANCES, corpus.column("speaker"), None, None).split(0).folds:
                 for layer in map(np.stack, vectors.to_numpy().T):
                     for target in targets.loc[:, targets.iloc[fold.train].nunique() > 1].to_numpy().T:
                         reference.single_probe(layer, target, *fold)
@@ -70,13 +71,13 @@ def cold(data):
 def _share_of_baselines(corpus, cache, whole):
     """Log-mel extraction, the baselines' probes and all scoring, with everything else already cached."""
     speechprobe.cache_remove("probes,log-mel", cache)
-    gather = materials.Materials.study
+    gather = Dataset.study
 
-    def without_baselines(self):
-        found, inputs = gather(self)
-        return found, [one for one in inputs if not one.model.startswith(study.BASELINE)]
+    def without_baselines(*arguments):
+        found, inputs = gather(*arguments)
+        return found, [one for one in inputs if not one.model.startswith(BASELINE)]
 
-    with patch.object(materials.Materials, "study", without_baselines):
+    with patch.object(Dataset, "study", without_baselines):
         speechprobe.run(corpus, WAV2VEC2, cache=cache)
     speechprobe.cache_remove("log-mel", cache)
     added = measure(lambda: speechprobe.run(corpus, WAV2VEC2, cache=cache)).seconds

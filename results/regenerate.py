@@ -18,11 +18,11 @@ import pandas as pd
 
 import speechprobe
 from results import against_paper
+from speechprobe.corpus.voices import SYNTHESIS_RATE, load_voice, speak, voice_file
 from speechprobe.report.mos import MosResults
 from speechprobe.report.sheet import write_sheets
 from speechprobe.storage.sheets import write_csv
-from speechprobe.workflows.demonstration import SENTENCES
-from speechprobe.workflows.synthesis import SYNTHESIS_RATE, load_voice, speak, voice_file
+from speechprobe.workflows.demo import SENTENCES
 
 HERE = Path(__file__).parent
 VOICES = ("en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high")
@@ -108,7 +108,7 @@ def mos(data, scratch):
         scores, choices = zip(*pool.map(partial(_mos_case, corpus), *zip(*cases, strict=True)), strict=True)
     table = pd.concat(scores).drop_duplicates(["corpus", "predictor", "level"])
     table = table.sort_values(["corpus", "level"], ascending=False, kind="stable")
-    write_sheets(MosResults({}, table, pd.DataFrame(), pd.DataFrame()).tables()[:1], scratch)
+    write_sheets(MosResults([], table).tables()[:1], scratch)
     shutil.copy(scratch / "mos_scores.md", folder)
     write_csv(pd.concat(choices), folder / "choices.csv", digits=4)
 

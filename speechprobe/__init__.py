@@ -6,3 +6,4 @@ Names are imported on first use, so that ``import speechprobe`` and ``speechprob
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__version__ = "0.2.0"

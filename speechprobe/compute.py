@@ -98,10 +98,10 @@ class _Product(torch.autograd.Function):
         return linear(rows, weight, bias)
 
     @staticmethod
-    def backward(context: Any, *slopes: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        (rows, weight), (slope,) = context.saved_tensors, slopes
-        by_rows = linear(slope, weight.T) if context.needs_input_grad[0] else None
-        return by_rows, linear(slope.T, rows.T), slope.sum(0)
+    def backward(context: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        (rows, weight), (grad_output,) = context.saved_tensors, grad_outputs
+        grad_rows = linear(grad_output, weight.T) if context.needs_input_grad[0] else None
+        return grad_rows, linear(grad_output.T, rows.T), grad_output.sum(0)
 
 
 class TrainableLinear(torch.nn.Linear):

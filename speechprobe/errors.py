@@ -1,4 +1,4 @@
-"""The exceptions, and the record of something left out."""
+"""The exceptions, the wording that their messages share, and the record of something left out."""
 
 import difflib
 from collections.abc import Iterable
@@ -51,3 +51,16 @@ def unknown(what: str, name: str, known: Iterable[str], advice: str = "") -> Inp
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+def check_known(what: str, names: Iterable[str], known: Iterable[str]) -> None:
+    """Raise `unknown` for the first of ``names`` that is not among ``known``."""
+    choices = list(known)
+    strangers = [name for name in names if name not in choices]
+    if strangers:
+        raise unknown(what, strangers[0], choices)
+
+
+def plural(count: int, noun: str) -> str:
+    """Such as "1 fold" or "5 folds"."""
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

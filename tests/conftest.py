@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -86,3 +87,26 @@ def browse():
         page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
         yield lambda path: page.goto(path.as_uri()) and page
     assert not faults
+
+
+@pytest.fixture
+def pdflatex(tmp_path):
+    """Compile a copy of a folder of tables, and give the number of pages."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+
+    def compile_all(tables):
+        copy = shutil.copytree(tables, tmp_path / "compiled")
+        run = subprocess.run(["pdflatex", "-halt-on-error", "all.tex"], cwd=copy, capture_output=True, input=b"")
+        log = run.stdout.decode(errors="replace")
+        assert run.returncode == 0, log[-2000:]
+        return int(re.search(r"\((\d+) pages?", log.replace("\n", ""))[1])
+
+    return compile_all
+
+
+def pytest_collection_modifyitems(items):
+    """`make quick` leaves out what is marked slow, and whatever needs real speech or another program."""
+    for item in items:
+        if {"data", "browse", "pdflatex"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)

@@ -1,5 +1,7 @@
 """The manual names only commands, options, metrics and files that exist."""
 
+import importlib
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -40,3 +42,11 @@ def test_the_metrics_page_follows_the_catalogue():
         assert f"`{name}`" in (real if metric.real_weights else source_only)
     for name, members in PANELS.items():
         assert f"| `{name}` | {', '.join(members)} |" in real
+
+
+@pytest.mark.parametrize(
+    "script", sorted([*ROOT.glob("benchmarks/[a-z]*.py"), *ROOT.glob("results/[a-z]*.py")]), ids=lambda path: path.stem
+)
+def test_the_scripts_import(script):
+    module = importlib.import_module(f"{script.parent.name}.{script.stem}")
+    assert any(map(inspect.isfunction, vars(module).values()))

@@ -1,7 +1,6 @@
 """Each command calls its workflow with the parsed options, and prints what came of it."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,39 +8,10 @@ import pandas as pd
 
 import speechprobe
 from speechprobe.errors import InputError, Skip
-from speechprobe.features.settings import Thresholds
-from speechprobe.report.findings import skipped_line
+from speechprobe.report.summary import skipped_line
 
 Options = dict[str, Any]
 _SHOWN_SKIPS = 20
-
-
-def _take(options: Options, *names: str) -> Options:
-    return {name: options.pop(name) for name in names if name in options}
-
-
-def _prepared(options: Options, keeps_seed: bool = False, rated: bool = False, **how: Any) -> Options:
-    """The options with the corpus read and the thresholds gathered."""
-    seed = options.get("seed", 0) if keeps_seed else options.pop("seed", 0)
-    reading: Options = (
-        _take(options, "language", "allow_commands")
-        | {
-            "seed": seed,
-            "average": options.get("label", "mos") if rated else None,
-        }
-        | how
-    )
-    speakers = options.pop("speakers").split(",") if "speakers" in options else None
-    options["corpus"] = speechprobe.read_corpus(
-        options["corpus"], speakers=speakers, **_take(options, "limit"), **reading
-    )
-    if "test" in options:
-        options["test"] = speechprobe.read_corpus(options["test"], limit=options.pop("test_limit", None), **reading)
-    if "test_limit" in options:
-        raise InputError("--test-limit needs --test.")
-    if thresholds := _take(options, *(field.name for field in fields(Thresholds))):
-        options["thresholds"] = Thresholds(**thresholds)
-    return options
 
 
 def _print_results(results: Any, options: Options) -> None:
@@ -67,9 +37,8 @@ def _print_table(table: pd.DataFrame) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def _study(function: str, rated: bool = False) -> Callable[[Options], None]:
+def _study(function: str) -> Callable[[Options], None]:
     def command(options: Options) -> None:
-        options = _prepared(options, keeps_seed=True, rated=rated)
         _print_results(getattr(speechprobe, function)(**options), options)
 
     return command
@@ -84,7 +53,7 @@ def _demo(options: Options) -> None:
 
 
 def _extract(options: Options) -> None:
-    vectors = speechprobe.embed(**_prepared(options))
+    vectors = speechprobe.embed(**options)
     place = f"written to {options['export']}" if "export" in options else "cached"
     _print_done(
         f"{len(vectors.ids)} vectors for each of {len(vectors)} layers of {vectors.model} {place}.", vectors.skipped
@@ -94,38 +63,22 @@ def _extract(options: Options) -> None:
 def _features(options: Options) -> None:
     if "out" not in options and "shard" not in options:
         raise InputError("features needs --out FILE.csv.")
-    table = speechprobe.compute_features(**_prepared(options))
+    table = speechprobe.compute_features(**options)
     place = f"written to {options['out']}" if "out" in options else "cached"
     _print_done(f"{table.shape[1] - 1} targets for {len(table)} utterances {place}.", table.attrs["skipped"])
 
 
 def _align(options: Options) -> None:
-    alignments = speechprobe.align(**_prepared(options))
+    alignments = speechprobe.align(**options)
     _print_done(f"{len(alignments)} TextGrids written to {options['out']}.", alignments.skipped)
 
 
 def _predict(function: str) -> Callable[[Options], None]:
     def command(options: Options) -> None:
-        table = getattr(speechprobe, function)(**_prepared(options))
+        table = getattr(speechprobe, function)(**options)
         _print_done(f"{len(table)} predictions written to {options['out']}.", table.attrs["skipped"])
 
     return command
-
-
-def _score_mos(options: Options) -> None:
-    each = [_prepared(options | {"corpus": corpus}, rated=True) for corpus in options.pop("corpora")]
-    corpora = [own.pop("corpus") for own in each]
-    _print_results(speechprobe.score_mos(corpora=corpora, **each[0]), options)
-
-
-def _evaluate(options: Options) -> None:
-    sentences = _take(options, "limit")
-    _print_results(
-        speechprobe.evaluate(
-            **_prepared(options, keeps_seed=True, rated="label" in options, by_system=True), **sentences
-        ),
-        options,
-    )
 
 
 def _list(options: Options) -> None:
@@ -145,10 +98,10 @@ COMMANDS: dict[str, Callable[[Options], None]] = {
     "select": _study("select_layer"),
     "compare": _study("compare"),
     "predict": _predict("predict"),
-    "mos train": _study("train_mos", rated=True),
+    "mos train": _study("train_mos"),
     "mos predict": _predict("predict_mos"),
-    "mos score": _score_mos,
-    "report": lambda options: _print_results(speechprobe.make_report(**options), options),
+    "mos score": _study("score_mos"),
+    "report": _study("make_report"),
     "extract": _extract,
     "features": _features,
     "align": _align,
@@ -160,5 +113,5 @@ COMMANDS: dict[str, Callable[[Options], None]] = {
     "cache verify": _verify,
     "cache remove": lambda options: print(f"Removed {len(speechprobe.cache_remove(**options))} store(s)."),
     "list": _list,
-    "evaluate": _evaluate,
+    "evaluate": _study("evaluate"),
 }

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
+import speechprobe
 from speechprobe.cli.parser import build_parser
 from speechprobe.errors import InputError, SpeechprobeError
 from speechprobe.progress import log
@@ -16,9 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = build_parser()
     options = vars(parser.parse_args(arguments))
     if options.pop("version", False):
-        from importlib.metadata import version
-
-        print(version("speechprobe"))
+        print(speechprobe.__version__)
         return 0
     if "command" not in options:
         parser.print_help()

@@ -70,7 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
         "report",
         "merge saved runs, and draw their tables, figures and page",
         "runs --out --jobs --quiet",
-        runs={"nargs": "+", "metavar": "DIR", "help": "folders written by run, select or compare"},
+        runs={"nargs": "+", "metavar": "DIR", "help": "folders of results; those of run, select and compare merge"},
     )
     _command(
         commands,

@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from speechprobe.corpus.audio import AUDIO_SUFFIXES
-from speechprobe.corpus.records import Split
+from speechprobe.corpus.records import SplitName
 from speechprobe.errors import InputError
 
 LARGEST_TEXT_FILE = 2 << 30
-SPLIT_NAMES: dict[str, Split] = {
+SPLIT_NAMES: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev", "development"), "validation"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
@@ -57,12 +57,12 @@ class Folder:
         """The first of ``candidates`` that exists in any letter case."""
         return next(filter(None, (self._by_lower_case.get(str(path).lower()) for path in candidates)), None)
 
-    def split_of(self, path: Path) -> Split | None:
+    def split_of(self, path: Path) -> SplitName | None:
         """The split that ``path``'s own name or its folders' name, below the root."""
         return split_named_in(reversed(path.relative_to(self.root).parts))
 
 
-def split_named_in(names: Iterable[str]) -> Split | None:
+def split_named_in(names: Iterable[str]) -> SplitName | None:
     words = (word for name in names for word in re.split(r"[-._ 0-9]+", name.lower()))
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 

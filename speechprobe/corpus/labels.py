@@ -61,13 +61,16 @@ def averaged(utterances: Sequence[Utterance], column: str | None) -> Sequence[Ut
     values = read_numbers([u.labels.get(name) for u in utterances], name, [f"utterance {u.id}" for u in utterances])
     rows: dict[Audio, tuple[Utterance, list[float]]] = {}
     for utterance, value in zip(utterances, values.tolist(), strict=True):
-        first, own = rows.setdefault(utterance.audio, (utterance, []))
+        first, ratings = rows.setdefault(utterance.audio, (utterance, []))
         if first.split != utterance.split:
             raise InputError(
                 f"The ratings of {first.id} lie in different splits, so it would be trained and tested on."
             )
-        own += [] if np.isnan(value) else [value]
-    return [replace(u, labels={**u.labels, name: repr(fmean(own))}) if own else u for u, own in rows.values()]
+        if not np.isnan(value):
+            ratings.append(value)
+    return [
+        replace(u, labels={**u.labels, name: repr(fmean(ratings))}) if ratings else u for u, ratings in rows.values()
+    ]
 
 
 def label_kind(name: str) -> tuple[str, str | None]:

@@ -12,7 +12,7 @@ import pandas as pd
 from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.folder import default_ids, locate, split_named_in
 from speechprobe.corpus.labels import read_numbers
-from speechprobe.corpus.records import Split, Utterance
+from speechprobe.corpus.records import SplitName, Utterance
 from speechprobe.corpus.sources import Samples, Source
 from speechprobe.corpus.tables import Row, header_name
 from speechprobe.errors import InputError
@@ -125,7 +125,7 @@ def name_by_audio(audio: Sequence[Audio]) -> list[str]:
     ]
 
 
-def _split(written: str | None, place: str) -> Split | None:
+def _split(written: str | None, place: str) -> SplitName | None:
     split = split_named_in([written or ""])
     if written and not split:
         raise InputError(f"{place}: split is {written!r}, not train, validation (or dev) or test.")

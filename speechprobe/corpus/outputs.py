@@ -33,7 +33,7 @@ def distinct_by_system(utterances: Sequence[Utterance], average: str | None) -> 
     systems = defaultdict(list)
     for utterance in utterances:
         systems[utterance.labels.get("system") if average else None].append(utterance)
-    rows = [utterance for own in systems.values() for utterance in averaged(own, average)]
+    rows = [utterance for outputs in systems.values() for utterance in averaged(outputs, average)]
     if len({u.id for u in rows}) == len(rows) or not all("system" in u.labels for u in rows):
         return rows
     return [replace(u, id=f"{u.labels['system']}/{u.id}", labels={"sentence": u.id, **u.labels}) for u in rows]
@@ -73,12 +73,15 @@ def _by_folder(corpus: Corpus, notes: list[str]) -> list[Utterance]:
         notes.append(f"Files outside the systems' folders are left out: {listed(loose)}.")
     if top.is_relative_to(corpus.folder):
         idle = {f.name for f in top.iterdir() if f.is_dir() and f.name[0] != "."} - {place[0] for place in places}
-        notes += [f"These folders hold no audio, and are not evaluated: {listed(sorted(idle))}."] * bool(idle)
+        if idle:
+            notes.append(f"These folders hold no audio, and are not evaluated: {listed(sorted(idle))}.")
     # A system may put its files in a further folder, such as wavs/. Only folders that vary in some system name a sentence.
     inner = defaultdict(set)
     for place in places:
         inner[place[0]].add(place[1:-1])
-    varying = {name for own in inner.values() for name in set().union(*own) if not all(name in one for one in own)}
+    varying = set()
+    for paths in inner.values():
+        varying |= {name for path in paths for name in path if not all(name in other for other in paths)}
     outputs = []
     for u, (system, *rest) in zip(corpus, places, strict=True):
         if rest:
@@ -107,20 +110,24 @@ def _by_columns(corpus: Corpus, notes: list[str]) -> list[Utterance]:
             texts[sentence] |= {re.sub(r"\W", "", u.text.casefold())} if u.text else set()
         distinct = all(sentences) and sum(map(len, said.values())) == len(corpus)
         shared = len(said) == 1 or len(set(sentences)) < len(corpus)
-        return distinct and shared and all(len(own) < 2 for own in texts.values())
+        return distinct and shared and all(len(wordings) < 2 for wordings in texts.values())
 
     given = [u.labels.get("sentence") for u in corpus]
-    choices: list[list] = (
-        [given]
-        if any(given)
-        else [
-            [path_of(u).stem + f"_{u.audio.start:.3f}" * bool(u.audio.start or u.audio.end) for u in corpus],
+    if any(given):
+        candidates: list[list] = [given]
+    else:
+        candidates = [
+            list(map(_file_name, corpus)),
             [u.labels.get("reference") for u in corpus],
             [u.text for u in corpus],
         ]
-    )
-    choices += [[key and f"{u.speaker}/{key}" for u, key in zip(corpus, own, strict=True)] for own in choices]
+    # Speakers who read the same sentences are told apart by putting the speaker first.
+    candidates += [[key and f"{u.speaker}/{key}" for u, key in zip(corpus, keys, strict=True)] for keys in candidates]
     unpaired = [sentence or u.id for u, sentence in zip(corpus, given, strict=True)]
-    return list(
-        map(_labelled, corpus, names, min(filter(pairs_rows, choices), key=lambda own: len(set(own)), default=unpaired))
-    )
+    sentences = min(filter(pairs_rows, candidates), key=lambda keys: len(set(keys)), default=unpaired)
+    return list(map(_labelled, corpus, names, sentences))
+
+
+def _file_name(utterance: Utterance) -> str:
+    audio, stem = utterance.audio, path_of(utterance).stem
+    return f"{stem}_{audio.start:.3f}" if audio.start or audio.end else stem

@@ -28,31 +28,71 @@ def read_corpus(
     *,
     sample_rate: int | None = None,
     language: str | None = None,
-    speakers: Sequence[str] | None = None,
+    speakers: str | Sequence[str | int] | None = None,
     limit: int | None = None,
     seed: int = 0,
     allow_commands: bool = False,
     average: str | None = None,
     by_system: bool = False,
 ) -> Corpus:
-    """Read a folder, a manifest, an audio file, a DataFrame, a list of files or arrays, or a dict of them by id.
+    """Read a corpus in any layout that speechprobe knows. No audio is decoded yet.
 
-    Arrays need ``sample_rate``. ``language`` serves utterances that declare none. ``speakers`` keeps only those, and
-    ``limit`` takes a speaker-balanced sample drawn with ``seed``. Shell commands in Kaldi and Lhotse files run only
-    with ``allow_commands``. With ``average``, rows of the same audio, one for each listener, become one with that
-    column's mean. ``by_system`` reads systems' outputs for `evaluate`, where an id may recur in each system.
+    Parameters
+    ----------
+    source : path, DataFrame, list, dict or Corpus
+        A folder, a manifest, an audio file, a DataFrame with a manifest's columns, a list of files or arrays, or a
+        dict of them by id.
+    sample_rate : int, optional
+        The rate of audio that is given as arrays.
+    language : str, optional
+        The language of the utterances that declare none.
+    speakers : str or list, optional
+        Keep only these speakers. In a string, commas separate them.
+    limit : int, optional
+        Keep a sample of this many utterances, spread evenly over the speakers.
+    seed : int
+        Draws that sample.
+    allow_commands : bool
+        Run the shell commands in Kaldi and Lhotse files.
+    average : str, optional
+        A column of ratings. Rows with the same audio, one for each listener, become one row with their mean.
+    by_system : bool
+        Read systems' outputs for `evaluate`, where an id may recur in each system.
+
+    Returns
+    -------
+    Corpus
+        With ``ids``, ``columns``, ``column(name)`` and ``sample(n)``.
+
+    Examples
+    --------
+    >>> corpus = speechprobe.read_corpus("ratings.csv", limit=12)
+    >>> len(corpus), corpus.columns
+    (12, ['speaker', 'mos', 'register'])
     """
     merged = partial(distinct_by_system, average=average) if by_system else partial(averaged, column=average)
     if isinstance(source, Corpus):
-        corpus = source.having(merged(source.utterances))
+        whole = source.having(merged(source.utterances)).read_from(source, {})
     elif isinstance(source, str | os.PathLike):
-        corpus = _read_path(Path(source).expanduser(), allow_commands, merged, by_system)
+        path = Path(source).expanduser()
+        whole = replace(_read_path(path, allow_commands, merged, by_system), source=Path(os.path.abspath(path)))
     else:
-        corpus = Corpus("corpus", merged(_read_memory(source, sample_rate)))
+        whole = Corpus("corpus", merged(_read_memory(source, sample_rate)))
+    corpus = whole
     if language:
         corpus = corpus.having(replace(u, language=u.language or language) for u in corpus)
-    if speakers:
-        corpus = corpus.of_speakers(speakers)
+    named = speakers.split(",") if isinstance(speakers, str) else () if speakers is None else speakers
+    kept = [str(speaker).strip() for speaker in named]
+    if kept:
+        corpus = corpus.of_speakers(kept)
+    options = {
+        "language": language,
+        "speakers": kept,
+        "allow_commands": allow_commands,
+        "average": average,
+        "by_system": by_system,
+    }
+    corpus = corpus.read_from(whole, {name: value for name, value in options.items() if value})
     return corpus if limit is None else corpus.sample(limit, seed)
 
 
@@ -101,7 +141,7 @@ def _read_path(path: Path, allow_commands: bool, merged: Callable[..., Sequence[
         corpus = Corpus(f"{path.parent.name}/{path.name}", merged(utterances), layout, path.parent)
     else:
         folder = Folder(path, allow_commands)
-        first = [("audio folder", read_described_folders)] * by_system
+        first = [("audio folder", read_described_folders)] if by_system else []
         readings = ((layout, read(folder)) for layout, read in [*first, *LAYOUTS.items()])
         layout, utterances = next((reading for reading in readings if reading[1]), ("", []))
         if not utterances:

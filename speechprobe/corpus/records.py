@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from speechprobe.corpus.audio import Audio
-from speechprobe.errors import InputError, listed, unknown
+from speechprobe.errors import InputError, check_known, listed, unknown
 
-Split = Literal["train", "validation", "test"]
+SplitName = Literal["train", "validation", "test"]
 MOST_UTTERANCES = 5_000_000
-_OWN_COLUMNS = ("speaker", "text", "language", "split")
+_FIELDS = ("speaker", "text", "language", "split")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Utterance:
     audio: Audio
     speaker: str | None = None
     text: str | None = None
-    split: Split | None = None
+    split: SplitName | None = None
     language: str | None = None
     alignment: Path | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -32,12 +32,20 @@ class Utterance:
 
 @dataclass(frozen=True)
 class Corpus:
-    """Utterances with distinct ids. ``folder`` is what relative paths in labels start from."""
+    """Utterances with distinct ids. ``folder`` is what relative paths in labels start from.
+
+    ``source`` is the path that it was read from, and ``readings`` the options of each `read_corpus` call that led from
+    there to this corpus. A corpus that was made or changed in memory has no source. ``split_origin`` says in words
+    where its test set came from.
+    """
 
     name: str
     utterances: Sequence[Utterance]
     layout: str = "memory"
     folder: Path = Path()
+    split_origin: str = field(default="the given split", compare=False)
+    source: Path | None = field(default=None, compare=False)
+    readings: Sequence[Mapping[str, Any]] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if not self.utterances:
@@ -63,8 +71,8 @@ class Corpus:
 
     @property
     def columns(self) -> list[str]:
-        own = [name for name in _OWN_COLUMNS if any(getattr(utterance, name) for utterance in self)]
-        return own + list(dict.fromkeys(name for utterance in self for name in utterance.labels))
+        fields = [name for name in _FIELDS if any(getattr(utterance, name) for utterance in self)]
+        return fields + list(dict.fromkeys(name for utterance in self for name in utterance.labels))
 
     def find_column(self, name: str) -> str | None:
         """The column's own spelling of ``name``, which may differ in letter case."""
@@ -74,16 +82,18 @@ class Corpus:
         found = self.find_column(name)
         if found is None:
             raise unknown("column", name, self.columns, f"{self.name} has: {listed(self.columns, 30) or 'none'}.")
-        return [getattr(u, found) if found in _OWN_COLUMNS else u.labels.get(found) for u in self]
+        return [getattr(u, found) if found in _FIELDS else u.labels.get(found) for u in self]
 
     def having(self, utterances: Iterable[Utterance]) -> "Corpus":
-        return replace(self, utterances=list(utterances))
+        return replace(self, utterances=list(utterances), source=None, readings=())
+
+    def read_from(self, earlier: "Corpus", options: Mapping[str, Any]) -> "Corpus":
+        """This corpus, marked as what `read_corpus` makes of ``earlier`` with these options."""
+        readings = [*earlier.readings, options] if options else earlier.readings
+        return replace(self, source=earlier.source, readings=readings)
 
     def of_speakers(self, speakers: Sequence[str]) -> "Corpus":
-        known = dict.fromkeys(filter(None, self.column("speaker")))
-        for speaker in speakers:
-            if speaker not in known:
-                raise unknown("speaker", speaker, known)
+        check_known("speaker", speakers, dict.fromkeys(filter(None, self.column("speaker"))))
         return self.having(utterance for utterance in self if utterance.speaker in speakers)
 
     def sample(self, count: int, seed: int = 0) -> "Corpus":
@@ -92,8 +102,8 @@ class Corpus:
             raise InputError("A sample needs at least one utterance, and a seed of 0 or more.")
         random = np.random.default_rng(seed)
         shuffled = sorted(self, key=lambda utterance: utterance.id)
-        splits: dict[Split | None, list[tuple[int, str]]] = defaultdict(list)
-        turns: Counter[tuple[Split | None, str | None]] = Counter()
+        splits: dict[SplitName | None, list[tuple[int, str]]] = defaultdict(list)
+        turns: Counter[tuple[SplitName | None, str | None]] = Counter()
         for utterance in (shuffled[i] for i in random.permutation(len(self))):
             turns[utterance.split, utterance.speaker] += 1
             splits[utterance.split].append((turns[utterance.split, utterance.speaker], utterance.id))
@@ -103,4 +113,5 @@ class Corpus:
             for rank, (_, name) in enumerate(sorted(members, key=lambda member: member[0]))
         }
         chosen = set(sorted(position, key=position.__getitem__)[:count])
-        return self.having(utterance for utterance in self if utterance.id in chosen)
+        sample = self.having(utterance for utterance in self if utterance.id in chosen)
+        return sample.read_from(self, {"limit": count, "seed": seed})

@@ -71,8 +71,8 @@ def read_systems(
     notes: list[str] = []
     outputs = labelled_outputs(corpus, notes)
     if prompt is not None:  # it may lie in a folder of its own among the systems'
-        own_folder = _mostly_of({Audio(Path(os.path.abspath(prompt)))}, outputs)
-        outputs = [u for u in outputs if u.labels["system"] not in own_folder] or outputs
+        prompt_folder = _mostly_of({Audio(Path(os.path.abspath(prompt)))}, outputs)
+        outputs = [u for u in outputs if u.labels["system"] not in prompt_folder] or outputs
     names = list(dict.fromkeys(u.labels["system"] for u in outputs))
     if natural is None:
         name, recordings = _natural_within(corpus, outputs, names)
@@ -88,9 +88,11 @@ def read_systems(
     said = defaultdict(set)
     for utterance in everything:
         said[utterance.labels["system"]].add(utterance.labels["sentence"])
-    tested = {system: own for system, own in said.items() if system != name} or dict(said)
-    usual = max(tested.values(), key=lambda one: (sum(lies_within(own, one) for own in tested.values()), len(one)))
-    alike = {system: own for system, own in tested.items() if lies_within(own, usual)}
+    tested = {system: sentences for system, sentences in said.items() if system != name} or dict(said)
+    usual = max(
+        tested.values(), key=lambda one: (sum(lies_within(sentences, one) for sentences in tested.values()), len(one))
+    )
+    alike = {system: sentences for system, sentences in tested.items() if lies_within(sentences, usual)}
     expected = set().union(*alike.values())
     odd = [system for system in tested if system not in alike]
     if name and not said[name] & expected:
@@ -108,7 +110,7 @@ def read_systems(
         notes.append(
             f"{unrecorded} of {len(expected)} sentences have no natural recording; tests against it use the rest."
         )
-    missing = [(system, sentence) for system, own in alike.items() for sentence in sorted(expected - own)]
+    missing = [(system, sentence) for system, sentences in alike.items() for sentence in sorted(expected - sentences)]
     return Systems(corpus.having(everything), name, odd, missing, notes)
 
 
@@ -140,7 +142,7 @@ def _mostly_of(recordings: set[Audio], outputs: Sequence[Utterance]) -> list[str
     heard = defaultdict(set)
     for utterance in outputs:
         heard[utterance.labels["system"]].add(utterance.audio)
-    return [system for system, own in heard.items() if lies_within(own, recordings)]
+    return [system for system, clips in heard.items() if lies_within(clips, recordings)]
 
 
 def _only(systems: Sequence[str]) -> str | None:
@@ -155,8 +157,8 @@ def _natural_within(
     """The system that is named so or that the ``reference`` column points at; or else that column's recordings."""
     references = {u.labels["sentence"]: (audio, u) for u in outputs if (audio := _named_audio(corpus, u, "reference"))}
     pointed_at = {audio for audio, _ in references.values()}
-    if own := _only(list(filter(_NATURAL_NAMES.fullmatch, names)) or _mostly_of(pointed_at, outputs)):
-        return own, []
+    if system := _only(list(filter(_NATURAL_NAMES.fullmatch, names)) or _mostly_of(pointed_at, outputs)):
+        return system, []
     if len(pointed_at) <= len(references) / 2:  # a few recordings of the voice, not one for each sentence
         return None, []
     return NATURAL, [
@@ -171,12 +173,14 @@ def _natural_labels(output: Utterance) -> dict[str, str]:
 
 def _natural_beside(recordings: Corpus, outputs: Sequence[Utterance]) -> tuple[str, list[Utterance]]:
     """Matched by path or by file name. They may be one of the systems' own folders."""
-    if own := _only(_mostly_of({u.audio for u in recordings}, outputs)):
-        return own, []
+    if system := _only(_mostly_of({u.audio for u in recordings}, outputs)):
+        return system, []
     named = defaultdict(list)
     for u in outputs:
         named[path_of(u).stem].append(u)
-    like = {name: own[0] for name, own in named.items() if len({u.labels["sentence"] for u in own}) == 1}
+    like = {
+        name: namesakes[0] for name, namesakes in named.items() if len({u.labels["sentence"] for u in namesakes}) == 1
+    }
     like |= {u.labels["sentence"]: u for u in outputs}
     found = []
     for u in recordings:
@@ -193,7 +197,12 @@ def _sharing_texts(utterances: Sequence[Utterance], given: dict[str, str] | None
     languages = {u.labels["sentence"]: u.language for u in utterances if u.language}
     if given is not None:
         names = ((u, (u.labels["sentence"], path_of(u).stem)) for u in utterances)
-        found = {u.labels["sentence"]: given[name] for u, own in names for name in reversed(own) if given.get(name)}
+        found = {
+            u.labels["sentence"]: given[name]
+            for u, spellings in names
+            for name in reversed(spellings)
+            if given.get(name)
+        }
         if not found:
             raise InputError(
                 f"The texts' names ({listed(given, 3)}) match no clip's, such as {utterances[0].labels['sentence']!r}."

@@ -3,10 +3,11 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Union
 
 from speechprobe.errors import InputError, listed, unknown
 from speechprobe.extract.catalogue import FAMILIES, PLUGIN_GROUP, SHORT_NAMES
@@ -41,16 +42,22 @@ class Checkpoint:
     def reads_text(self) -> bool:
         return self.family == "text"
 
+    @property
+    def shareable(self) -> bool:
+        """Whether several threads may run it at once."""
+        return self.built is None or self.built.shareable
+
     def identity(self) -> dict[str, Any]:
         """Everything about the model that its states depend on. Libraries have changed states between releases."""
         libraries = {name: version(name).partition("+")[0] for name in ("torch", "transformers")}
         return {"family": self.family, "files": self.digest, "untrained_seed": self.untrained_seed} | libraries
 
 
+ModelLike = Union[str, os.PathLike[str], "Encoder", Checkpoint]
 LOG_MEL = Checkpoint("log-mel", "log-mel", digest="", weights="")
 
 
-def find_model(model: "str | os.PathLike[str] | Encoder | Checkpoint") -> Checkpoint:
+def find_model(model: ModelLike) -> Checkpoint:
     """A local checkpoint, a short name, a plug-in, ``s3prl:NAME``, or a hub id. ``@revision`` pins a hub model."""
     if isinstance(model, Checkpoint):
         return model
@@ -79,6 +86,22 @@ def find_model(model: "str | os.PathLike[str] | Encoder | Checkpoint") -> Checkp
         raise InputError(f"The model {spec} does not exist.")
     advice = "Give a name from `speechprobe list models`, a Hugging Face id (owner/name) or a local checkpoint."
     raise unknown("model", name, [*SHORT_NAMES, *plugins.names], advice)
+
+
+def same_model(recorded: Mapping[str, Any], model: ModelLike | None) -> Checkpoint:
+    """The model that a predictor was trained on. Any other weights would give meaningless predictions."""
+    if model is None and not recorded["source"]:
+        raise InputError(
+            f"The predictor was trained on {recorded['name']}, which was built in memory. Pass it as model."
+        )
+    spec = recorded["source"] + (f"@{recorded['revision']}" if recorded["revision"] else "")
+    try:
+        checkpoint = find_model(spec if model is None else model)
+    except InputError as error:
+        raise InputError(f"{error} If the predictor's model has moved, name it with --model.") from error
+    if checkpoint.weights != recorded["weights"]:
+        raise InputError(f"{checkpoint.name} does not have the weights that the predictor was trained on.")
+    return checkpoint
 
 
 def _from_hub(spec: str, repository: str, revision: str | None, part: str = "") -> Checkpoint:
@@ -140,7 +163,7 @@ def _family(folder: Path, name: str) -> str:
 
 
 def _built(encoder: Any, name: str, spec: str = "") -> Checkpoint:
-    from speechprobe.extract.loading import fingerprint
+    from speechprobe.extract.encoder import fingerprint
 
     return Checkpoint(
         name, "custom" if getattr(encoder, "rate", 1) else "text", *fingerprint(encoder), spec, built=encoder

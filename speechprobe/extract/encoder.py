@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,9 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from speechprobe.errors import InputError, SpeechprobeError, Unusable, listed, unknown
+from speechprobe.compute import threads
+from speechprobe.errors import InputError, SpeechprobeError, Unusable, check_known, listed
 from speechprobe.extract.layers import Layer
 from speechprobe.progress import stop_if_asked
+from speechprobe.storage.digest import digest
 
 WINDOW_SECONDS = 40  # above LibriSpeech's longest utterance, so that its utterances are heard whole
 _MEASURING_STEP = 30720  # samples; a multiple of every usual hop
@@ -145,8 +147,7 @@ class Encoder:
     def frames(self, signal: Signal, layers: Sequence[str] | None = None, *, grad: bool = False) -> dict[str, Tensor]:
         """Each layer's (frames, width) states for mono float32 samples at ``rate``, or for a text."""
         parts: dict[str, list[Tensor]] = {name: [] for name in layers or self.layer_names}
-        for name in parts.keys() - self.layer_names:
-            raise unknown("layer", name, self.layer_names)
+        check_known("layer", parts, self.layer_names)
         with torch.set_grad_enabled(grad):
             for window in self.checked_windows(signal):
                 self.run(window, parts, lambda name, states: parts[name].append(states.clone()))
@@ -161,6 +162,21 @@ class Encoder:
 
     def _shapes(self, more_samples: int) -> dict[str, torch.Size]:
         return {name: states.shape for name, states in self.frames(self.sample_signal(more_samples)).items()}
+
+
+def fingerprint(encoder: Encoder) -> tuple[str, str]:
+    """A digest that includes what the encoder does to a fixed input, and so covers its code; and one of its weights."""
+    if not isinstance(encoder, Encoder):
+        raise InputError(f"A {type(encoder).__name__} is not a model. Wrap a module in speechprobe.TorchEncoder.")
+    with threads(1):
+        states = encoder.frames(encoder.sample_signal())
+    of_weights, of_states = _digest_of(encoder.model.state_dict()), _digest_of(states)
+    settings = [list(states), encoder.rate, encoder.window_seconds, encoder.min_samples]
+    return digest(of_weights, of_states, settings), of_weights
+
+
+def _digest_of(tensors: Mapping[str, Any]) -> str:
+    return digest([digest(t.detach().cpu().float().numpy()) for t in tensors.values() if isinstance(t, Tensor)])
 
 
 def block_taps(

@@ -1,6 +1,7 @@
 """Layers as users name them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -39,3 +40,18 @@ def _fits(pattern: str, name: str, names: Sequence[str]) -> bool:
     if dots and first in names and last in names:
         return names.index(first) <= names.index(name) <= names.index(last)
     return fnmatchcase(name, pattern)
+
+
+def mixable(layers: Sequence[Layer], as_frames: bool = False) -> list[str]:
+    """The layers that can be summed: those of the commonest width, with later ones winning a tie.
+
+    Frames must also share their rate, and of those only the transformer blocks are taken, if there are any.
+    """
+
+    def shape(layer: Layer) -> tuple:
+        return (layer.width, layer.hop) if as_frames else (layer.width,)
+
+    commonest = Counter(map(shape, reversed(layers))).most_common(1)[0][0]
+    names = [layer.name for layer in layers if shape(layer) == commonest]
+    blocks = [name for name in names if "layer" in name]
+    return blocks if as_frames and blocks else names

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from speechprobe.compute import full_float32, threads
+from speechprobe.compute import full_float32
 from speechprobe.errors import InputError, SpeechprobeError, first_line
 from speechprobe.extract.catalogue import FAMILIES
 from speechprobe.extract.checkpoint import Checkpoint, find_model
@@ -15,22 +15,21 @@ from speechprobe.extract.encoder import Encoder
 from speechprobe.extract.kernels import tune_if_possible
 from speechprobe.extract.packing import allow_packs, packs_on
 from speechprobe.resident import resident
-from speechprobe.storage.digest import digest
 
 
 def load(
     checkpoint: Checkpoint,
     device: str = "cpu",
     tuned: bool = True,
-    own_copy: bool = False,
+    private_copy: bool = False,
     weights: Mapping[str, torch.Tensor] | None = None,
 ) -> Encoder:
     """Without ``tuned``, the model is the publisher's plain one, which can be fine-tuned.
 
-    An encoder that was built in memory is shared, unless it is an ``own_copy`` or is given other ``weights``.
+    An encoder that was built in memory is shared, unless it is a ``private_copy`` or is given other ``weights``.
     """
     encoder = checkpoint.built or _build(checkpoint)
-    if checkpoint.built and (own_copy or weights):
+    if checkpoint.built and (private_copy or weights):
         encoder = copy.deepcopy(encoder)
     if weights:
         encoder.model.load_state_dict(weights)
@@ -54,21 +53,6 @@ def shared(checkpoint: Checkpoint, device: str, lowered: tuple[str, ...] = ()) -
         return encoder
 
     return resident((checkpoint, device, lowered), load_lowered)
-
-
-def fingerprint(encoder: Encoder) -> tuple[str, str]:
-    """A digest that includes what the encoder does to a fixed input, and so covers its code; and one of its weights."""
-    if not isinstance(encoder, Encoder):
-        raise InputError(f"A {type(encoder).__name__} is not a model. Wrap a module in speechprobe.TorchEncoder.")
-    with threads(1):
-        states = encoder.frames(encoder.sample_signal())
-    of_weights, of_states = (
-        digest([digest(t.detach().cpu().float().numpy()) for t in tensors.values() if isinstance(t, torch.Tensor)])
-        for tensors in (encoder.model.state_dict(), states)
-    )
-    return digest(
-        of_weights, of_states, [list(states), encoder.rate, encoder.window_seconds, encoder.min_samples]
-    ), of_weights
 
 
 def _build(checkpoint: Checkpoint) -> Encoder:

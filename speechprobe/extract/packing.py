@@ -103,5 +103,5 @@ def _run(encoder: Encoder, pack: Sequence[_Pass]) -> None:
             stop_if_asked()
             output = tap.module(states, attention_mask=None)
             states = output if isinstance(output, Tensor) else output[0]
-            for number, own in enumerate(states[0].split(lengths)):
-                deliver(number, tap.name, own)
+            for number, frames in enumerate(states[0].split(lengths)):
+                deliver(number, tap.name, frames)

@@ -90,11 +90,11 @@ def pool(
     deviation: bool = False,
 ) -> dict[str, np.ndarray]:
     """The rows of a `Pool`, filled a window at a time."""
-    own = Pool(encoder, signal, layers, spans, deviation)
+    pooled = Pool(encoder, signal, layers, spans, deviation)
     with torch.inference_mode():
-        for window, receive in own.passes():
-            encoder.run(window, own.layers, receive)
-        return own.rows()
+        for window, receive in pooled.passes():
+            encoder.run(window, pooled.layers, receive)
+        return pooled.rows()
 
 
 def coarse_frames(encoder: Encoder, signal: Signal, names: Sequence[str], grad: bool = False) -> dict[str, Tensor]:

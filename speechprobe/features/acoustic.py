@@ -2,11 +2,10 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import parselmouth
 from numpy.lib.stride_tricks import sliding_window_view
-from parselmouth.praat import call
 
 from speechprobe.errors import Unusable, first_line
 from speechprobe.features.settings import Thresholds
@@ -25,6 +24,9 @@ class Sound:
     """One utterance at 16 kHz. Pitch is tracked once, and jitter and shimmer reuse it."""
 
     def __init__(self, samples: np.ndarray, thresholds: Thresholds):
+        import parselmouth  # GPL, so imported only by the work that needs it
+
+        self._call = parselmouth.praat.call
         self.samples = samples.astype(np.float64)
         shortest = max(_WINDOW, math.ceil(3 * RATE / thresholds.pitch_floor) + 1)  # Praat needs three periods
         if len(samples) < shortest:
@@ -47,14 +49,14 @@ class Sound:
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     @cached_property
-    def _pulses(self) -> parselmouth.Data:
-        return call([self._praat, self._pitch], "To PointProcess (cc)")
+    def _pulses(self) -> Any:
+        return self._call([self._praat, self._pitch], "To PointProcess (cc)")
 
     def jitter(self) -> float:
-        return call(self._pulses, "Get jitter (local)", *_PERIODS)
+        return self._call(self._pulses, "Get jitter (local)", *_PERIODS)
 
     def shimmer(self) -> float:
-        return call([self._praat, self._pulses], "Get shimmer (local)", *_PERIODS, _AMPLITUDE_FACTOR)
+        return self._call([self._praat, self._pulses], "Get shimmer (local)", *_PERIODS, _AMPLITUDE_FACTOR)
 
 
 def _describe(frames: np.ndarray) -> dict[str, np.ndarray]:
@@ -72,7 +74,9 @@ def _describe(frames: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-ACOUSTIC = Family("acoustic", version=1)
+ACOUSTIC = Family(
+    "acoustic", 1, "audio", Sound, thresholds=("pitch_floor", "pitch_ceiling"), libraries=("praat-parselmouth",)
+)
 _add = ACOUSTIC.add
 _add("total_duration", "s", "length of the audio", lambda s: len(s.samples) / RATE)
 _add("stdev_energy", "peak²", "population SD of frame energy", lambda s: s.frames["energy"].std())

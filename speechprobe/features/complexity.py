@@ -39,8 +39,10 @@ def read_lexicon(path: Path) -> dict[str, float]:
         raise InputError(f"{path} is not a lexicon: each line needs a word, a tab and a rating from 1 to 6.")
     rows = [row for row in rows[first - 1 :] if row[1]]
     ratings = read_numbers([rating for _, _, rating in rows], "rating", [f"{path}, line {n}" for n, _, _ in rows])
-    for row in np.flatnonzero(~((ratings >= LOWEST) & (ratings <= HIGHEST))):
-        raise InputError(f"{path}, line {rows[row][0]}: the rating of {rows[row][1]!r} must lie between 1 and 6.")
+    outside = np.flatnonzero(~((ratings >= LOWEST) & (ratings <= HIGHEST)))
+    if len(outside):
+        line, word, _ = rows[outside[0]]
+        raise InputError(f"{path}, line {line}: the rating of {word!r} must lie between 1 and 6.")
     entries = [(word, rating) for (_, word, _), rating in zip(rows, ratings.tolist(), strict=True)]
     # Where both "Bill" and "bill" are rated, the common word wins.
     return {word.lower(): rating for word, rating in sorted(entries, key=lambda entry: entry[0].islower())}

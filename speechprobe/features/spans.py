@@ -1,8 +1,15 @@
 """Targets of single phones and words, for probing with ``--pooling phone`` or ``word``."""
 
-from speechprobe.corpus.alignment import Interval
-from speechprobe.corpus.dictionary import syllable_count
-from speechprobe.corpus.phones import has_primary_stress, is_arpabet, is_vowel, marks_stress, to_arpabet, without_stress
+from speechprobe.corpus.alignment.dictionary import syllable_count
+from speechprobe.corpus.alignment.intervals import Interval
+from speechprobe.corpus.alignment.phones import (
+    has_primary_stress,
+    is_arpabet,
+    is_vowel,
+    marks_stress,
+    to_arpabet,
+    without_stress,
+)
 from speechprobe.features.target import Family
 
 
@@ -20,13 +27,13 @@ def _frequency(span: Interval) -> float | None:
     return zipf_frequency(span.label, "en") or None
 
 
-PHONE = Family("phone", version=1)
+PHONE = Family("phone", 1, "span", Interval)
 PHONE.add("phone", "class", "the phone, without stress", _phone)
 PHONE.add("phone_kind", "class", "vowel or consonant", lambda span: "vowel" if is_vowel(span.label) else "consonant")
 PHONE.add("phone_stress", "class", "whether a vowel's label has primary stress", _stress)
 PHONE.add("phone_duration", "s", "length of the phone", lambda span: span.seconds)
 
-WORD = Family("word", version=1)
+WORD = Family("word", 1, "span", Interval)
 WORD.add("word_duration", "s", "length of the word", lambda span: span.seconds)
 WORD.add("word_syllables", "count", "syllables, by the English dictionary", lambda span: syllable_count(span.label))
 WORD.add("word_frequency", "Zipf", "log10 of the word's uses in a billion English words", _frequency)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from speechprobe.corpus.alignment import Alignment, Interval
-from speechprobe.corpus.dictionary import stress_digits
-from speechprobe.corpus.phones import CONSONANTS, has_primary_stress, is_vowel, marks_stress, to_arpabet
-from speechprobe.corpus.words import FUNCTION_WORDS
+from speechprobe.corpus.alignment.dictionary import stress_digits
+from speechprobe.corpus.alignment.intervals import Alignment, Interval
+from speechprobe.corpus.alignment.phones import CONSONANTS, has_primary_stress, is_vowel, marks_stress, to_arpabet
+from speechprobe.corpus.alignment.words import FUNCTION_WORDS
 
 _CLUSTERS = """
     P-R P-L P-Y B-R B-L B-Y T-R T-W D-R D-W K-R K-L K-W K-Y G-R G-L G-W G-Y F-R F-L F-Y V-Y TH-R TH-W SH-R HH-W HH-Y M-Y

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 Value = float | str | None
 
@@ -27,10 +27,18 @@ class Target:
 
 @dataclass(frozen=True)
 class Family:
-    """Raise ``version`` when a definition changes: it is part of the cache key."""
+    """Targets that are computed from one analysis, which ``analyse`` makes of what the family ``reads``.
+
+    ``thresholds`` and ``libraries`` name what the values depend on. Raise ``version`` when a definition changes.
+    All three are part of the cache's recipe.
+    """
 
     name: str
     version: int
+    reads: Literal["audio", "alignment", "transcript", "span"]
+    analyse: Callable[..., Any]
+    thresholds: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
     targets: dict[str, Target] = field(default_factory=dict)
 
     def add(self, name: str, unit: str, description: str, compute: Callable[[Any], Value], group: str = "") -> None:
@@ -43,7 +51,9 @@ class Family:
 
 
 def _plain(value: Value) -> Value:
-    return value if value is None or isinstance(value, str) else float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str):
+        return value
+    return float(value) if math.isfinite(value) else None
 
 
 def ratio(amount: float, whole: float) -> float:

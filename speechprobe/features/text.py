@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from speechprobe.corpus.words import without_events, written_words
+from speechprobe.corpus.alignment.words import without_events, written_words
 from speechprobe.errors import SpeechprobeError, Unusable
 from speechprobe.features.complexity import complexity
 from speechprobe.features.target import Family
@@ -76,7 +76,7 @@ def _related(*relations: str) -> Callable[[Parse], int]:
     return lambda parse: sum(parse.relations[relation] for relation in relations)
 
 
-TEXT = Family("text", version=1)
+TEXT = Family("text", 1, "transcript", Parse, libraries=("spacy", "wordfreq"))
 _add = functools.partial(TEXT.add, group="semantic")
 _add("unique_word_count", "count", "distinct words of over three letters", Parse.long_distinct_words, group="surface")
 _add(

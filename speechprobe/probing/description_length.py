@@ -5,9 +5,9 @@ import torch
 from scipy.special import log_ndtr
 from torch import Tensor
 
-from speechprobe.probing.fitted import Fitted
+from speechprobe.probing.fitted import FittedProbes
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.method import Method, trainable
+from speechprobe.probing.probes import ProbeSettings, trainable
 from speechprobe.probing.splits import Fold, Split
 
 _BLOCK_ENDS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
@@ -15,12 +15,12 @@ _RESOLUTION = 0.1  # numbers are sent to this many of their standard deviations
 _SHARPNESS = np.logspace(-2, 2, 33)
 
 
-def description_bits(vectors: Tensor | None, labels: Labels, split: Split, method: Method) -> np.ndarray:
+def description_bits(vectors: Tensor | None, labels: Labels, split: Split, settings: ProbeSettings) -> np.ndarray:
     """Mean bits a label for each target. Without ``vectors``, every label is sent with the prior code."""
     bits = np.full((len(split.folds), len(labels.names)), np.nan)
     for number, fold in enumerate(split.folds):
         # Whole speakers are sent in turn, so that each block is coded by a probe that has not heard it.
-        rank = np.random.default_rng(method.seed).permutation(split.units.max() + 1)[split.units[fold.train]]
+        rank = np.random.default_rng(settings.seed).permutation(split.units.max() + 1)[split.units[fold.train]]
         rows, rank = fold.train[np.argsort(rank, kind="stable")], np.sort(rank)
         ends = {int(np.searchsorted(rank, rank[int(len(rows) * share)], "right")) for share in _BLOCK_ENDS}
         cost = np.full((len(rows), len(labels.names)), np.nan)
@@ -34,14 +34,14 @@ def description_bits(vectors: Tensor | None, labels: Labels, split: Split, metho
             )
         for end in sorted(ends - {len(rows)}) if vectors is not None else []:
             assert vectors is not None
-            for fitted in method.fit(vectors, labels, Fold(rows[:end], fold.validation, fold.test), method.seed):
+            for fitted in settings.fit(vectors, labels, Fold(rows[:end], fold.validation, fold.test), settings.seed):
                 cost[end:, fitted.columns] = _coded(fitted, vectors, labels, rows[end:], fold.validation, spreads)
         bits[number] = np.nansum(cost, 0) / np.where(np.isfinite(cost).any(0), np.isfinite(cost).sum(0), np.nan)
     return np.nansum(bits, 0) / np.where(np.isfinite(bits).any(0), np.isfinite(bits).sum(0), np.nan)
 
 
 def _coded(
-    fitted: Fitted, vectors: Tensor, labels: Labels, rows: np.ndarray, validation: np.ndarray, spreads: np.ndarray
+    fitted: FittedProbes, vectors: Tensor, labels: Labels, rows: np.ndarray, validation: np.ndarray, spreads: np.ndarray
 ) -> np.ndarray:
     """The code's width, or its sharpness for classes, is the one that suits the validation rows."""
     columns = list(fitted.columns)
@@ -62,7 +62,7 @@ def _gaussian_bits(errors: np.ndarray, width: np.ndarray, spread: np.ndarray) ->
     return -(near + np.log1p(-np.exp(far - near))) / np.log(2)
 
 
-def _class_bits(fitted: Fitted, vectors: Tensor, classes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _class_bits(fitted: FittedProbes, vectors: Tensor, classes: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """(sharpness, rows)."""
     outputs, truth = fitted.outputs(vectors[torch.from_numpy(rows)])[0].cpu(), classes[rows]
     picks = np.nan_to_num(truth).astype(int), np.arange(len(rows))

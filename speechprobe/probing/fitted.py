@@ -40,7 +40,7 @@ def run_stack(inputs: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedProbes:
     """Probes of one shape, for the target ``columns``. One output is a number in the target's units; more are classes.
 
     ``validation_loss`` is the mean training objective on the validation rows.
@@ -62,7 +62,7 @@ class Fitted:
         return (outputs[:, 0] if outputs.shape[1] == 1 else outputs.argmax(1)).T.cpu().numpy()
 
 
-class Goal(NamedTuple):
+class EncodedTargets(NamedTuple):
     """What a group of probes must output, as (probes, outputs, rows): standardised numbers or one-hot classes."""
 
     columns: list[int]
@@ -74,7 +74,7 @@ class Goal(NamedTuple):
     @classmethod
     def of(
         cls, values: np.ndarray, columns: list[int], classes: int, train: np.ndarray, device: torch.device
-    ) -> "Goal":
+    ) -> "EncodedTargets":
         own = values[:, columns].T
         offset, spread = np.zeros((len(own), 1)), np.ones((len(own), 1))
         if classes:
@@ -85,7 +85,9 @@ class Goal(NamedTuple):
         arrays = wanted, ~np.isnan(own)[:, None], offset[:, None], spread[:, None]
         return cls(columns, *(torch.from_numpy(np.ascontiguousarray(a, np.float32)).to(device) for a in arrays))
 
-    def fitted(self, scaler: Scaler, weights: Sequence[Tensor], biases: Sequence[Tensor], loss: Tensor) -> Fitted:
+    def fitted(self, scaler: Scaler, weights: Sequence[Tensor], biases: Sequence[Tensor], loss: Tensor) -> FittedProbes:
         """With the last layer scaled back to the targets' units."""
         last_weight, last_bias = weights[-1] * self.spread, biases[-1] * self.spread + self.offset
-        return Fitted(self.columns, scaler, [*weights[:-1], last_weight], [*biases[:-1], last_bias], loss.cpu().numpy())
+        return FittedProbes(
+            self.columns, scaler, [*weights[:-1], last_weight], [*biases[:-1], last_bias], loss.cpu().numpy()
+        )

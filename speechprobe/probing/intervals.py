@@ -1,6 +1,7 @@
 """95% intervals by resampling speakers. Every layer gets the same resamples, so differences are paired."""
 
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse, stats
@@ -28,7 +29,7 @@ class Resampler:
             blocks.append(random.permutation(codes.max() + 1)[codes] % most)
         keys = np.stack([np.zeros(len(units), int) if folds is None else folds, *blocks], 1)
         cells, cell_of_row = np.unique(keys, axis=0, return_inverse=True)
-        self.fold_of_cell, self._blocks = cells[:, 0], cells[:, 1:].T
+        self._blocks, self._cell_of_row = cells[:, 1:].T, cell_of_row
         self._summing = sparse.csr_array((np.ones(len(units)), (cell_of_row, np.arange(len(units)))))
         self._weights = np.ones((RESAMPLES + 1, len(cells)))
         for block in self._blocks:
@@ -49,6 +50,11 @@ class Resampler:
     def draws(self, cells: np.ndarray) -> np.ndarray:
         """(1 + resamples, columns) totals. The first row is the data as they are."""
         return self._weights @ cells
+
+    def rows(self, resamples: int) -> Iterator[np.ndarray]:
+        """The data as they are, then the first resamples as row numbers, for statistics that are not sums."""
+        for weights in self._weights[: resamples + 1].astype(int):
+            yield np.repeat(np.arange(len(self._cell_of_row)), weights[self._cell_of_row])
 
     def units(self, counts: np.ndarray) -> np.ndarray:
         """For each column of cell counts, how many independent units it rests on."""

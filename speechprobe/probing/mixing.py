@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speechprobe.probing.fitted import ROWS_AT_ONCE, Goal, Scaler
+from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, Scaler
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.method import QUICK, trainable
 from speechprobe.probing.mlp import batches
+from speechprobe.probing.probes import QUICK, trainable
 from speechprobe.probing.splits import Fold
 
 _RATE_OF_WEIGHTS, _RATE_OF_HEAD = 0.1, 3e-4  # the weights must settle before the head has memorised a small corpus
@@ -45,7 +45,7 @@ def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int) -
     best = logits.detach().softmax(0)
     if not trainable(labels, fold):
         return Mix(scalers, best)
-    goal = Goal.of(labels.values, [0], classes, fold.train, device)
+    encoded = EncodedTargets.of(labels.values, [0], classes, fold.train, device)
     random = torch.Generator().manual_seed(seed)
     width, units = layers[0].shape[1], QUICK.hidden[0]
     starts = (
@@ -60,9 +60,9 @@ def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int) -
     def summed_loss(rows: Tensor, mask: Tensor | float = 1.0) -> Tensor:
         mixed = Mix(scalers, logits.softmax(0))([layer[rows] for layer in layers])
         outputs = functional.linear(functional.linear(mixed, first, biases[0]).relu() * mask, second, biases[1]).T
-        wanted = goal.wanted[0][:, rows]
+        wanted = encoded.wanted[0][:, rows]
         return (
-            (-outputs.log_softmax(0) * wanted if classes else (outputs - wanted).square()) * goal.known[0][:, rows]
+            (-outputs.log_softmax(0) * wanted if classes else (outputs - wanted).square()) * encoded.known[0][:, rows]
         ).sum()
 
     least, waited = torch.inf, 0

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from speechprobe.compute import linear
-from speechprobe.probing.fitted import ROWS_AT_ONCE, Fitted, Goal, Scaler, run_stack
+from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, FittedProbes, Scaler, run_stack
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.ridge import principal_axes
 from speechprobe.probing.splits import Fold
@@ -67,14 +67,18 @@ class Stack:
             states.append(torch.baddbmm(bias, weight, states[-1]).relu_())
         kept = 1 - self.training.dropout
         outputs = torch.baddbmm(biases[-1], weights[-1], states[-1].mul_(mask), alpha=1 / kept)
-        slope = 2 * (outputs - wanted) if outputs.shape[1] == 1 else outputs.softmax(1) - wanted
-        slope *= known / known.sum(2, keepdim=True).clamp(min=1)
+        grad_output = 2 * (outputs - wanted) if outputs.shape[1] == 1 else outputs.softmax(1) - wanted
+        grad_output *= known / known.sum(2, keepdim=True).clamp(min=1)
         gradients, scale = [], 1 / kept
         for weight, state in zip(weights[:0:-1], states[::-1], strict=True):
-            gradients += [slope.sum(2, keepdim=True), torch.bmm(slope * scale, state.mT)]
-            back = weight.mT * (slope * scale) if slope.shape[1] == 1 else torch.bmm(weight.mT, slope * scale)
-            slope, scale = torch.ops.aten.threshold_backward.grad_input(back, state, 0, grad_input=back), 1.0
-        gradients += [slope.sum(2, keepdim=True), linear(slope.flatten(0, 1), inputs.T).view_as(weights[0])]
+            gradients += [grad_output.sum(2, keepdim=True), torch.bmm(grad_output * scale, state.mT)]
+            back = (
+                weight.mT * (grad_output * scale)
+                if grad_output.shape[1] == 1
+                else torch.bmm(weight.mT, grad_output * scale)
+            )
+            grad_output, scale = torch.ops.aten.threshold_backward.grad_input(back, state, 0, grad_input=back), 1.0
+        gradients += [grad_output.sum(2, keepdim=True), linear(grad_output.flatten(0, 1), inputs.T).view_as(weights[0])]
         adam(
             self.parameters, gradients[::-1], self._moments[0], self._moments[1], [], self._steps,
             fused=True, amsgrad=False, maximize=False,
@@ -85,8 +89,11 @@ class Stack:
         """Each probe's mean squared error or cross-entropy."""
         total = torch.zeros(len(wanted), device=wanted.device)
         for block in rows.split(ROWS_AT_ONCE // 4):
-            outputs, goal = run_stack(inputs(block), self.parameters[::2], self.parameters[1::2]), wanted[:, :, block]
-            losses = (outputs - goal).square() if outputs.shape[1] == 1 else -outputs.log_softmax(1) * goal
+            outputs, encoded = (
+                run_stack(inputs(block), self.parameters[::2], self.parameters[1::2]),
+                wanted[:, :, block],
+            )
+            losses = (outputs - encoded).square() if outputs.shape[1] == 1 else -outputs.log_softmax(1) * encoded
             total += (losses * known[:, :, block]).sum((1, 2))
         return total / known[:, :, rows].sum((1, 2))
 
@@ -110,10 +117,12 @@ def batches(fold: Fold, training: Training, random: torch.Generator) -> Iterator
             yield batch, mask.float(), step % between_checks == 0
 
 
-def train(stack: Stack, inputs: Inputs, goal: Goal, fold: Fold, random: torch.Generator) -> tuple[list[Tensor], Tensor]:
+def train(
+    stack: Stack, inputs: Inputs, encoded: EncodedTargets, fold: Fold, random: torch.Generator
+) -> tuple[list[Tensor], Tensor]:
     """Each probe's parameters at its least validation loss, and that loss."""
     training, validation = stack.training, torch.from_numpy(fold.validation)
-    wanted, known = goal.wanted, goal.known
+    wanted, known = encoded.wanted, encoded.known
     best = [parameter.clone() for parameter in stack.parameters]
     least = stack.loss(inputs, validation, wanted, known)
     active = torch.arange(len(least), device=least.device)
@@ -140,7 +149,7 @@ def train(stack: Stack, inputs: Inputs, goal: Goal, fold: Fold, random: torch.Ge
 
 def fit_mlp(
     vectors: Tensor, labels: Labels, columns: list[int], fold: Fold, training: Training, seed: int
-) -> Iterator[Fitted]:
+) -> Iterator[FittedProbes]:
     rows = torch.from_numpy(fold.train)
     scaler = Scaler.fit(vectors, rows)
     basis, width = None, vectors.shape[1]
@@ -155,13 +164,13 @@ def fit_mlp(
         inputs, width = rotated.__getitem__, basis.shape[1]
     # Narrow inputs make a step so cheap that Python's overhead rules, and larger stacks share it.
     for group, classes in labels.by_shape(columns, training.stack * (3 if width <= 128 else 1)):
-        goal = Goal.of(labels.values, group, classes, fold.train, vectors.device)
+        encoded = EncodedTargets.of(labels.values, group, classes, fold.train, vectors.device)
         random = torch.Generator().manual_seed(seed)
         stack = Stack([width, *training.hidden, classes or 1], len(group), training, random, vectors.device)
         if training.quick_start:
             stack.parameters[-2].zero_()
-            stack.parameters[-1][:] = (goal.wanted[:, :, rows].sum(2, keepdim=True) + 0.5).log() if classes else 0
-        parameters, loss = train(stack, inputs, goal, fold, random)
+            stack.parameters[-1][:] = (encoded.wanted[:, :, rows].sum(2, keepdim=True) + 0.5).log() if classes else 0
+        parameters, loss = train(stack, inputs, encoded, fold, random)
         if basis is not None:
             parameters[0] = linear(parameters[0], basis)
-        yield goal.fitted(scaler, parameters[::2], parameters[1::2], loss)
+        yield encoded.fitted(scaler, parameters[::2], parameters[1::2], loss)

@@ -11,16 +11,16 @@ import pyarrow
 import pyarrow.parquet
 
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.method import Readout
+from speechprobe.probing.probes import HeldOutPredictions
 from speechprobe.probing.splits import Split
 
 
 class Part(NamedTuple):
-    """The targets that share a split, and their readouts by model and layer."""
+    """The targets that share a split, and their held_out by model and layer."""
 
     labels: Labels
     split: Split
-    readouts: Mapping[tuple[str, str], Readout]
+    held_out: Mapping[tuple[str, str], HeldOutPredictions]
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ class Predictions:
 
     def _tables(self) -> Iterator[pyarrow.Table]:
         described = pyarrow.Table.from_pandas(self.rows, preserve_index=False).replace_schema_metadata()
-        for labels, split, readouts in self.parts:
+        for labels, split, held_out in self.parts:
             truth, targets = labels.values[split.test_rows], pyarrow.array(labels.names)
             classes = pyarrow.array([name for names in labels.classes for name in names], pyarrow.string())
             first_class = np.cumsum([0, *map(len, labels.classes)])
-            for (model, layer), readout in readouts.items():
-                seed, row, target = np.nonzero(np.isfinite(readout.predictions) & np.isfinite(truth))
+            for (model, layer), predicted in held_out.items():
+                seed, row, target = np.nonzero(np.isfinite(predicted.predictions) & np.isfinite(truth))
                 is_class = labels.is_class[target]
                 columns = dict(zip(described.column_names, described.take(split.test_rows[row]).columns, strict=True))
                 columns |= {"fold": split.test_folds[row], "seed": self.first_seed + seed}
@@ -60,7 +60,7 @@ class Predictions:
                 }
                 for name, values in (
                     ("value", truth[row, target]),
-                    ("predicted", readout.predictions[seed, row, target]),
+                    ("predicted", predicted.predictions[seed, row, target]),
                 ):
                     columns[name] = pyarrow.array(values, mask=is_class)
                     codes = first_class[target] + np.where(is_class, values, 0).astype(int)

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from speechprobe.errors import InputError
-from speechprobe.probing.fitted import Fitted, Scaler
+from speechprobe.probing.fitted import FittedProbes, Scaler
 from speechprobe.probing.mixing import Mix
 from speechprobe.storage.atomic import write_json
 from speechprobe.storage.digest import digest
@@ -28,7 +28,7 @@ class Predictor:
     classes: Sequence[str]
     layers: Sequence[str]
     mix: Mix | None
-    probe: Fitted
+    probe: FittedProbes
     about: Mapping[str, Any]
 
     def predict(self, vectors: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -53,7 +53,7 @@ class Predictor:
             [tensors[f"weight.{n}"][None] for n in depth],
             [tensors[f"bias.{n}"][None, :, None] for n in depth],
         )
-        probe = Fitted([0], Scaler(tensors["mean"], tensors["gain"]), weights, biases, np.full(1, np.nan))
+        probe = FittedProbes([0], Scaler(tensors["mean"], tensors["gain"]), weights, biases, np.full(1, np.nan))
         mix = Mix.from_tensors(tensors) if "mix.weights" in tensors else None
         return cls(fields.pop("label"), fields.pop("classes"), fields.pop("layers"), mix, probe, fields)
 

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from speechprobe.compute import linear
-from speechprobe.probing.fitted import ROWS_AT_ONCE, Fitted, Goal, Scaler
+from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, FittedProbes, Scaler
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.splits import Fold
 
 PENALTIES = np.logspace(-1, 7, 17)
 
 
-def fit_ridge(vectors: Tensor, labels: Labels, columns: list[int], fold: Fold) -> Iterator[Fitted]:
+def fit_ridge(vectors: Tensor, labels: Labels, columns: list[int], fold: Fold) -> Iterator[FittedProbes]:
     """Each target takes the penalty with the least squared error on the validation rows. Classes are one-hot."""
     train, validation = torch.from_numpy(fold.train), torch.from_numpy(fold.validation)
     scaler = Scaler.fit(vectors, train)
@@ -27,21 +27,21 @@ def fit_ridge(vectors: Tensor, labels: Labels, columns: list[int], fold: Fold) -
         basis, strengths, centre = principal_axes(vectors, rows, scaler)
         held_out = linear(scaler(vectors[validation]) - centre, basis.T)
         for group, classes in labels.by_shape(alike):
-            goal = Goal.of(labels.values, group, classes, fold.train, vectors.device)
-            wanted = goal.wanted.flatten(0, 1)
+            encoded = EncodedTargets.of(labels.values, group, classes, fold.train, vectors.device)
+            wanted = encoded.wanted.flatten(0, 1)
             intercept = wanted[:, rows].mean(1, keepdim=True)
             blocks = rows.split(ROWS_AT_ONCE)
             moments = torch.stack([linear(wanted[:, b] - intercept, (scaler(vectors[b]) - centre).T) for b in blocks])
             along_axes = linear(moments.sum(0), basis.T)
-            residual = (wanted[:, validation] - intercept).unflatten(0, goal.wanted.shape[:2])
-            known = goal.known[:, :, validation]
+            residual = (wanted[:, validation] - intercept).unflatten(0, encoded.wanted.shape[:2])
+            known = encoded.known[:, :, validation]
             errors = (linear(along_axes / (strengths + p), held_out).view_as(residual) - residual for p in PENALTIES)
             losses = torch.stack([(error.square() * known).sum((1, 2)) / known.sum((1, 2)) for error in errors])
             loss, best = losses.min(0)
             penalties = torch.from_numpy(PENALTIES).float().to(best.device)[best].repeat_interleave(max(classes, 1))
             weight = linear(along_axes / (strengths + penalties[:, None]), basis)
             bias = intercept - (weight * centre).sum(1, keepdim=True)
-            yield goal.fitted(
+            yield encoded.fitted(
                 scaler, [weight.unflatten(0, (len(group), -1))], [bias.unflatten(0, (len(group), -1))], loss
             )
 

@@ -10,11 +10,11 @@ from sklearn.metrics import balanced_accuracy_score
 
 from speechprobe.probing.intervals import Resampler, correlation_interval, interval, proportion_interval
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.method import Readout, training_mean
+from speechprobe.probing.probes import HeldOutPredictions, training_mean
 from speechprobe.probing.splits import Split
 
 CONSTANT, TOO_FEW, NOT_READ = "constant", "too few values", "no better than baselines"
-Layers = Mapping[str, Readout]
+Layers = Mapping[str, HeldOutPredictions]
 
 
 class Scoreboard:
@@ -39,24 +39,26 @@ class Scoreboard:
         unknown = np.isnan(labels.values).sum(0) > len(labels.values) - 2
         self.flags = np.where(~labels.varies & ~unknown, CONSTANT, np.where(scorable, "", TOO_FEW)).astype(object)
 
-    def scores(self, readout: Readout, duration: Readout | None = None, comparisons: int = 1) -> pd.DataFrame:
+    def scores(
+        self, predicted: HeldOutPredictions, duration: HeldOutPredictions | None = None, comparisons: int = 1
+    ) -> pd.DataFrame:
         """A row for each target. The gain's interval allows for ``comparisons`` layers."""
-        is_class, draws = self.labels.is_class, self._loss_draws(readout)
+        is_class, draws = self.labels.is_class, self._loss_draws(predicted)
         with warnings.catch_warnings(action="ignore"):
-            losses = self.labels.losses(readout.predictions, self._rows)
+            losses = self.labels.losses(predicted.predictions, self._rows)
             by_seed = 1 - np.nansum(losses, 1) / np.where(is_class, self._counts[0], self._variation[0])
             r2 = 1 - np.exp(interval(np.log(np.maximum(draws / self._variation, 1e-30)), self._units))[[0, 2, 1]]
             accuracy = proportion_interval(self._score_draws(draws), self._counts[0], self._units)
             columns = {"mse": np.where(is_class, np.nan, np.nanmean(losses / self._ranges**2, (0, 1)))}
             columns |= _bounded("r2", np.where(is_class, np.nan, r2))
             columns |= _bounded("accuracy", np.where(is_class, accuracy, np.nan))
-            columns["balanced_accuracy"] = np.array([self._balanced(readout, c) for c in range(len(is_class))])
+            columns["balanced_accuracy"] = np.array([self._balanced(predicted, c) for c in range(len(is_class))])
             gain = np.full_like(draws, np.nan)
             if duration is not None:
                 gain = self._score_draws(draws) - self._score_draws(self._loss_draws(duration))
             columns |= _bounded("gain_over_duration", interval(gain, self._units, comparisons))
             columns["seed_sd"] = by_seed.std(0, ddof=1)
-            columns["validation_loss"] = np.nanmean(readout.validation, (0, 1))
+            columns["validation_loss"] = np.nanmean(predicted.validation, (0, 1))
         table = pd.DataFrame(columns).mask(pd.Series(self.flags != ""), axis=0)
         known = [np.isfinite(self.labels.values[fold.train]).sum(0) for fold in self.split.folds]
         return table.assign(
@@ -68,29 +70,29 @@ class Scoreboard:
             flag=self.flags,
         )
 
-    def spearman(self, readout: Readout) -> np.ndarray:
+    def spearman(self, predicted: HeldOutPredictions) -> np.ndarray:
         """(3, targets): the rank correlation and its bounds. Seeds' ranks are not mixed; their results are averaged."""
         truth = rankdata(self._truth, axis=0, nan_policy="omit")
-        ranks = (rankdata(p + 0 * self._truth, axis=0, nan_policy="omit") for p in readout.predictions)
+        ranks = (rankdata(p + 0 * self._truth, axis=0, nan_policy="omit") for p in predicted.predictions)
         return np.mean([correlation_interval(self._resampler, truth, predicted) for predicted in ranks], 0)
 
-    def chosen(self, layers: Layers) -> tuple[list[str], Readout]:
-        """Each target's layer with the least validation loss, and the readout in which each fold uses its own choice."""
-        readouts = list(layers.values())
-        validation = np.nan_to_num(np.stack([readout.validation for readout in readouts]), nan=0.0)
+    def chosen(self, layers: Layers) -> tuple[list[str], HeldOutPredictions]:
+        """Each target's layer with the least validation loss, and the predicted in which each fold uses its own choice."""
+        held_out = list(layers.values())
+        validation = np.nan_to_num(np.stack([predicted.validation for predicted in held_out]), nan=0.0)
         own_choice = validation.argmin(0)[:, self._folds]
-        predictions = np.full_like(readouts[0].predictions, np.nan)
-        for number, readout in enumerate(readouts):
-            np.copyto(predictions, readout.predictions, where=own_choice == number)
+        predictions = np.full_like(held_out[0].predictions, np.nan)
+        for number, predicted in enumerate(held_out):
+            np.copyto(predictions, predicted.predictions, where=own_choice == number)
         names = [list(layers)[number] for number in validation.sum((1, 2)).argmin(0)]
-        return names, Readout(predictions, np.fmin.reduce([readout.validation for readout in readouts]))
+        return names, HeldOutPredictions(predictions, np.fmin.reduce([predicted.validation for predicted in held_out]))
 
     def best_layers(self, layers: Layers, baselines: Layers) -> pd.DataFrame:
         """A target gets a layer only if some layer is surely better than guessing and none of the baselines is ahead."""
         names, own_choice = self.chosen(layers)
-        draws = np.stack([self._loss_draws(readout) for readout in layers.values()])
+        draws = np.stack([self._loss_draws(predicted) for predicted in layers.values()])
         baselines = {"mean": self.mean, **baselines}
-        baseline_draws = np.stack([self._loss_draws(readout) for readout in baselines.values()])
+        baseline_draws = np.stack([self._loss_draws(predicted) for predicted in baselines.values()])
         targets, strongest = np.arange(len(names)), baseline_draws[:, 0].argmin(0)
         named = draws[[list(layers).index(name) for name in names], :, targets].T
         worse = np.stack([self._surely_less(named, other, len(layers) - 1) for other in draws])
@@ -122,8 +124,8 @@ class Scoreboard:
         )
         return table.assign(baseline_score=table["baseline_score"].where(self.flags == ""))
 
-    def _loss_draws(self, readout: Readout) -> np.ndarray:
-        losses = self.labels.losses(readout.predictions, self._rows).mean(0)
+    def _loss_draws(self, predicted: HeldOutPredictions) -> np.ndarray:
+        losses = self.labels.losses(predicted.predictions, self._rows).mean(0)
         return self._resampler.draws(self._resampler.cells(losses))
 
     def _score_draws(self, loss_draws: np.ndarray) -> np.ndarray:
@@ -135,13 +137,13 @@ class Scoreboard:
         floor = np.where(self.labels.is_class, 0.5, 1e-12 * self._variation[0])
         return interval(np.log((losses + floor) / (others + floor)), self._units, comparisons)[2] < 0
 
-    def _balanced(self, readout: Readout, column: int) -> float:
+    def _balanced(self, predicted: HeldOutPredictions, column: int) -> float:
         known = np.isfinite(self._truth[:, column])
         if not self.labels.classes[column] or not known.any():
             return np.nan
         truth = self._truth[known, column].astype(int)
         return float(
-            np.mean([balanced_accuracy_score(truth, p[known, column].astype(int)) for p in readout.predictions])
+            np.mean([balanced_accuracy_score(truth, p[known, column].astype(int)) for p in predicted.predictions])
         )
 
 

@@ -1,12 +1,15 @@
 """How alike two layers are: linear CKA (Kornblith et al., 2019) and PWCCA (Morcos et al., 2018)."""
 
+from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from speechprobe.compute import linear
+from speechprobe.progress import bar
 
 ROWS_PER_AXIS = 10  # with fewer, canonical correlations are high by chance; with rows <= axes they are all 1
 
@@ -40,3 +43,16 @@ def similarities(first: Axes, second: Axes) -> tuple[float, float, float]:
         return float(((weights * correlations).sum() / weights.sum()).clamp(max=1))
 
     return float(cka.clamp(max=1)), weighted(from_first.T, first), weighted(from_second, second)
+
+
+def all_pairs(axes: dict[str, dict[str, Axes]]) -> pd.DataFrame:
+    pairs = [((a, i), (b, j)) for a, b in combinations_with_replacement(axes, 2) for i, j in product(axes[a], axes[b])]
+    found: dict[tuple, tuple[float, float, float]] = {}
+    with bar("Comparing layers", len(pairs)) as progress:
+        for first, second in pairs:
+            if (first, second) not in found:
+                cka, forward, backward = similarities(axes[first[0]][first[1]], axes[second[0]][second[1]])
+                found[second, first], found[first, second] = (cka, backward, forward), (cka, forward, backward)
+            progress.update()
+    rows = [(*first, *second, *found[first, second]) for first, second in pairs]
+    return pd.DataFrame(rows, columns=["model_a", "layer_a", "model_b", "layer_b", "cka", "pwcca", "pwcca_by_b"])

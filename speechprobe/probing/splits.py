@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold
 
-from speechprobe.errors import InputError
+from speechprobe.errors import InputError, plural
 
 FEWEST_GROUPS = 3  # one each to train, validate and test on
 FEWEST_UTTERANCES = 10
@@ -61,7 +61,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Design:
+class Grouping:
     """What is known of each utterance: integer codes of its group and sentence, and the user's own masks."""
 
     count: int
@@ -70,11 +70,19 @@ class Design:
     test: np.ndarray | None = None
     validation: np.ndarray | None = None
     group_name: str = "speaker"
+    split_origin: str = "the given split"
 
     @classmethod
     def of(
-        cls, count: int, groups: Any, sentences: Any, test: Any, validation: Any = None, group_name: str = "speaker"
-    ) -> "Design":
+        cls,
+        count: int,
+        groups: Any,
+        sentences: Any,
+        test: Any,
+        validation: Any = None,
+        group_name: str = "speaker",
+        split_origin: str = "the given split",
+    ) -> "Grouping":
         """Utterances of unknown group form one group, since they may be one speaker. Unknown sentences all differ."""
         for name, column in {"groups": groups, "sentences": sentences, "test": test, "validation": validation}.items():
             if column is not None and len(column) != count:
@@ -88,7 +96,7 @@ class Design:
         sentence_codes = None if sentences is None else _codes(sentences)
         if sentence_codes is not None:
             sentence_codes = np.where(sentence_codes < 0, count + np.arange(count), sentence_codes)
-        return cls(count, group_codes, sentence_codes, masks[0], masks[1], group_name)
+        return cls(count, group_codes, sentence_codes, masks[0], masks[1], group_name, split_origin)
 
     def identifies(self, classes: np.ndarray, owners: np.ndarray) -> str | None:
         """ "group" or "sentence" if the class target is that very thing, which then cannot be held out."""
@@ -105,12 +113,12 @@ class Design:
         """Sentences are shared, but too few to hold any out."""
         return self.sentences is not None and _distinct(self.sentences) < CROSSED_FOLDS
 
-    def of_rows(self, rows: np.ndarray) -> "Design":
+    def of_rows(self, rows: np.ndarray) -> "Grouping":
         groups, sentences, test, validation = (
             None if column is None else column[rows]
             for column in (self.groups, self.sentences, self.test, self.validation)
         )
-        return Design.of(len(rows), groups, sentences, test, validation, self.group_name)
+        return Grouping.of(len(rows), groups, sentences, test, validation, self.group_name, self.split_origin)
 
     def units(self) -> np.ndarray:
         """What an interval over all the rows resamples."""
@@ -132,109 +140,113 @@ def _codes(values: Any) -> np.ndarray:
     return pd.factorize(pd.Series(list(values), dtype=object).map(str, na_action="ignore"), sort=True)[0]
 
 
-def _by_folds(design: Design, seed: int) -> Split:
-    everything = np.arange(design.count)
-    units, unit_name = _units(design, everything)
-    crossed = _is_crossed(design, units, everything)
-    many = _distinct(units) >= _MANY_GROUPS and design.count >= _MANY_UTTERANCES
+def _by_folds(grouping: Grouping, seed: int) -> Split:
+    everything = np.arange(grouping.count)
+    units, unit_name = _units(grouping, everything)
+    crossed = _is_crossed(grouping, units, everything)
+    many = _distinct(units) >= _MANY_GROUPS and grouping.count >= _MANY_UTTERANCES
     if crossed:
-        assert design.sentences is not None
+        assert grouping.sentences is not None
         parts = (
             _parts(units, everything, CROSSED_FOLDS, seed),
-            _parts(design.sentences, everything, CROSSED_FOLDS, seed),
+            _parts(grouping.sentences, everything, CROSSED_FOLDS, seed),
         )
         tests = [np.intersect1d(*pair) for pair in (zip(*parts, strict=True) if many else product(*parts))]
     else:
         tests = _parts(units, everything, FOLDS, seed)[: 1 if many else None]
     folds = []
     for number, test in enumerate(filter(len, tests)):
-        rest = _apart(design, units, everything, test)
+        rest = _apart(grouping, units, everything, test)
         # Each fold validates on the next one's test rows, so that all speakers have a say in the choice of layer.
         following = np.intersect1d(rest, tests[(number + 1) % len(tests)])
-        train = _apart(design, units, rest, following)
+        train = _apart(grouping, units, rest, following)
         if crossed or not len(following) or not len(train):
-            folds.append(_with_validation(design, units, rest, test, crossed, seed + number))
+            folds.append(_with_validation(grouping, units, rest, test, crossed, seed + number))
         else:
             folds.append(Fold(train, following, test))
-    description = f"{len(folds)} fold{'s' * (len(folds) > 1)}, holding out {unit_name}s{' and sentences' * crossed}"
-    if unit_name != design.group_name:
-        description += f" (too few {design.group_name}s to hold any out, so scores may not carry over to new ones)"
-    final = Fold(_apart(design, units, everything, folds[0].test), folds[0].test, everything[:0])
-    return _checked(Split(folds, units, design.sentences if crossed else None, description, final))
+    held_out = f"{unit_name}s and sentences" if crossed else f"{unit_name}s"
+    description = f"{plural(len(folds), 'fold')}, holding out {held_out}"
+    if unit_name != grouping.group_name:
+        description += f" (too few {grouping.group_name}s to hold any out, so scores may not carry over to new ones)"
+    final = Fold(_apart(grouping, units, everything, folds[0].test), folds[0].test, everything[:0])
+    return _checked(Split(folds, units, grouping.sentences if crossed else None, description, final))
 
 
-def _by_user(design: Design, seed: int) -> Split:
-    assert design.test is not None
-    given_validation = np.zeros(design.count, bool) if design.validation is None else design.validation & ~design.test
-    test, rest = np.flatnonzero(design.test), np.flatnonzero(~design.test)
-    test_units, unit_name = _units(design, test)
+def _by_user(grouping: Grouping, seed: int) -> Split:
+    assert grouping.test is not None
+    given_validation = (
+        np.zeros(grouping.count, bool) if grouping.validation is None else grouping.validation & ~grouping.test
+    )
+    test, rest = np.flatnonzero(grouping.test), np.flatnonzero(~grouping.test)
+    test_units, unit_name = _units(grouping, test)
     # Validation imitates the test: new speakers if it has new speakers.
-    same_speakers = design.groups is not None and np.isin(design.groups[test], design.groups[rest]).mean() > 0.5
-    units = _units(replace(design, groups=None) if same_speakers else design, rest)[0]
-    sentences = design.sentences
+    same_speakers = grouping.groups is not None and np.isin(grouping.groups[test], grouping.groups[rest]).mean() > 0.5
+    units = _units(replace(grouping, groups=None) if same_speakers else grouping, rest)[0]
+    sentences = grouping.sentences
     crossed = sentences is not None and np.isin(sentences[rest], sentences[test]).mean() > _WIDELY_SHARED
     if sentences is not None and crossed and _distinct(sentences[test]) < CROSSED_FOLDS:
-        crossed, design = False, replace(design, sentences=None)
+        crossed, grouping = False, replace(grouping, sentences=None)
     folds = []
     for number, part in enumerate(
         _parts(sentences, test, CROSSED_FOLDS, seed) if crossed and sentences is not None else [test]
     ):
-        available = _apart(design, None, rest, part)
+        available = _apart(grouping, None, rest, part)
         validation = available[given_validation[available]]
-        train = _apart(design, None, available[~given_validation[available]], validation)
+        train = _apart(grouping, None, available[~given_validation[available]], validation)
         if len(validation) and len(train) >= len(available) / 4:
             folds.append(Fold(train, validation, part))
         else:
             folds.append(
-                _with_validation(design, units, available, part, _is_crossed(design, units, available), seed + number)
+                _with_validation(
+                    grouping, units, available, part, _is_crossed(grouping, units, available), seed + number
+                )
             )
-    description = (
-        f"the given split{', with shared sentences held out in turn' * bool(crossed)}; intervals resample {unit_name}s"
-    )
+    origin = f"{grouping.split_origin}, with shared sentences held out in turn" if crossed else grouping.split_origin
+    description = f"{origin}; intervals resample {unit_name}s"
     return _checked(
         Split(folds, test_units, sentences if crossed and test_units is not sentences else None, description, folds[0])
     )
 
 
-def _within_groups(design: Design, seed: int) -> Split:
+def _within_groups(grouping: Grouping, seed: int) -> Split:
     """To recognise a speaker, a probe must have heard them: each group is dealt out over the folds."""
-    groups = design.groups
+    groups = grouping.groups
     assert groups is not None
-    order = np.lexsort((np.random.default_rng(seed).random(design.count), groups))
-    if design.test is not None and np.isin(groups[design.test], groups[~design.test]).all():
-        rest = order[~design.test[order]]
-        given = design.validation[rest] if design.validation is not None else np.zeros(len(rest), bool)
+    order = np.lexsort((np.random.default_rng(seed).random(grouping.count), groups))
+    if grouping.test is not None and np.isin(groups[grouping.test], groups[~grouping.test]).all():
+        rest = order[~grouping.test[order]]
+        given = grouping.validation[rest] if grouping.validation is not None else np.zeros(len(rest), bool)
         held = given if given.any() else np.arange(len(rest)) % FOLDS == 0
         folds, description = (
-            [Fold(np.sort(rest[~held]), np.sort(rest[held]), np.flatnonzero(design.test))],
-            "the given split",
+            [Fold(np.sort(rest[~held]), np.sort(rest[held]), np.flatnonzero(grouping.test))],
+            grouping.split_origin,
         )
         final = folds[0]
     else:
-        part = np.empty(design.count, int)
-        part[order] = np.arange(design.count) % FOLDS
+        part = np.empty(grouping.count, int)
+        part[order] = np.arange(grouping.count) % FOLDS
         turns = [(part - number) % FOLDS for number in range(FOLDS)]
         folds = [Fold(np.flatnonzero(turn > 1), np.flatnonzero(turn == 1), np.flatnonzero(turn == 0)) for turn in turns]
-        description = f"{FOLDS} folds of utterances within each {design.group_name}, which is the target"
-        usable = np.ones(design.count, bool) if design.test is None else ~design.test
-        description += "" if design.test is None else " (the given test set has new ones, so it is set aside)"
+        description = f"{FOLDS} folds of utterances within each {grouping.group_name}, which is the target"
+        usable = np.ones(grouping.count, bool) if grouping.test is None else ~grouping.test
+        description += "" if grouping.test is None else " (the given test set has new ones, so it is set aside)"
         final = Fold(np.flatnonzero(usable & (part > 0)), np.flatnonzero(usable & (part == 0)), order[:0])
-    return _checked(Split(folds, design.units(), None, description, final))
+    return _checked(Split(folds, grouping.units(), None, description, final))
 
 
-def _units(design: Design, rows: np.ndarray) -> tuple[np.ndarray, str]:
+def _units(grouping: Grouping, rows: np.ndarray) -> tuple[np.ndarray, str]:
     """What is held out and resampled: groups if there are enough, else repeated sentences, else utterances."""
-    if design.groups is not None and _distinct(design.groups[rows]) >= FEWEST_GROUPS:
-        return design.groups, design.group_name
-    if design.sentences is not None and FOLDS <= _distinct(design.sentences[rows]) < len(rows):
-        return design.sentences, "sentence"
-    return np.arange(design.count), "utterance"
+    if grouping.groups is not None and _distinct(grouping.groups[rows]) >= FEWEST_GROUPS:
+        return grouping.groups, grouping.group_name
+    if grouping.sentences is not None and FOLDS <= _distinct(grouping.sentences[rows]) < len(rows):
+        return grouping.sentences, "sentence"
+    return np.arange(grouping.count), "utterance"
 
 
-def _is_crossed(design: Design, units: np.ndarray, rows: np.ndarray) -> bool:
-    if design.sentences is None or _distinct(design.sentences[rows]) < CROSSED_FOLDS:
+def _is_crossed(grouping: Grouping, units: np.ndarray, rows: np.ndarray) -> bool:
+    if grouping.sentences is None or _distinct(grouping.sentences[rows]) < CROSSED_FOLDS:
         return False
-    readers = pd.Series(units[rows]).groupby(design.sentences[rows]).transform("nunique")
+    readers = pd.Series(units[rows]).groupby(grouping.sentences[rows]).transform("nunique")
     return bool((readers > 1).mean() > _WIDELY_SHARED)
 
 
@@ -243,17 +255,17 @@ def _parts(codes: np.ndarray, rows: np.ndarray, count: int, seed: int) -> list[n
     return [rows[part] for _, part in folds.split(rows, groups=codes[rows])]
 
 
-def _apart(design: Design, units: np.ndarray | None, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
+def _apart(grouping: Grouping, units: np.ndarray | None, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
     """The rows that share neither a unit nor a sentence with ``held``."""
     if units is not None:
         rows = rows[~np.isin(units[rows], units[held])]
-    if design.sentences is not None and _distinct(design.sentences) >= CROSSED_FOLDS:
-        rows = rows[~np.isin(design.sentences[rows], design.sentences[held])]
+    if grouping.sentences is not None and _distinct(grouping.sentences) >= CROSSED_FOLDS:
+        rows = rows[~np.isin(grouping.sentences[rows], grouping.sentences[held])]
     return rows
 
 
 def _with_validation(
-    design: Design, units: np.ndarray, rows: np.ndarray, test: np.ndarray, crossed: bool, seed: int
+    grouping: Grouping, units: np.ndarray, rows: np.ndarray, test: np.ndarray, crossed: bool, seed: int
 ) -> Fold:
     def candidates() -> Iterator[np.ndarray]:
         share = (
@@ -264,13 +276,13 @@ def _with_validation(
             else FOLDS
         )
         for part in _parts(units, rows, share, seed) if _distinct(units[rows]) > 1 else []:
-            if crossed and design.sentences is not None and _distinct(design.sentences[rows]) > 1:
-                yield from (np.intersect1d(part, other) for other in _parts(design.sentences, rows, share, seed))
+            if crossed and grouping.sentences is not None and _distinct(grouping.sentences[rows]) > 1:
+                yield from (np.intersect1d(part, other) for other in _parts(grouping.sentences, rows, share, seed))
             else:
                 yield part
 
     for validation in filter(len, candidates()):
-        if len(train := _apart(design, units, rows, validation)):
+        if len(train := _apart(grouping, units, rows, validation)):
             return Fold(train, validation, test)
     return Fold(rows[:0], rows[:0], test)
 

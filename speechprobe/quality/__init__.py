@@ -1,1 +1,1 @@
-"""The MOS predictor, and how well predictions agree with listeners."""
+"""Quality metrics, the MOS predictor, and the comparison of systems."""

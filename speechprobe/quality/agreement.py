@@ -1,13 +1,12 @@
 """MSE, LCC, SRCC and KTAU between predicted and true ratings, per utterance and per system."""
 
 import warnings
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from speechprobe.probing.intervals import interval
+from speechprobe.probing.intervals import Resampler, interval
 
 STATISTICS = ("mse", "lcc", "srcc", "ktau")
 _RESAMPLES = 300
@@ -48,20 +47,19 @@ def agreement(
 
 
 def _bounded(truth: np.ndarray, predictions: np.ndarray, units: np.ndarray, seed: int) -> dict[str, float]:
-    members = list(pd.Series(units).groupby(units).indices.values())
-
-    def samples() -> Iterator[np.ndarray]:
-        yield np.arange(len(truth))
-        for drawn in np.random.default_rng(seed).integers(len(members), size=(_RESAMPLES, len(members))):
-            yield np.concatenate([members[unit] for unit in drawn])
-
-    draws = np.array([np.mean([statistics(truth[rows], own[rows]) for own in predictions], 0) for rows in samples()])
+    resampler = Resampler(units, seed=seed)
+    draws = np.array(
+        [
+            np.mean([statistics(truth[rows], predicted[rows]) for predicted in predictions], 0)
+            for rows in resampler.rows(_RESAMPLES)
+        ]
+    )
     # Bounds are found on scales where the statistics are near normal. Few systems often rank perfectly, so the
     # correlations are pulled in from 1 by an amount that shrinks with the number of points.
     pull = 1 - 1 / (len(truth) + 1) ** 2
     with np.errstate(all="ignore"):
         bounds = interval(
-            np.column_stack([np.log(draws[:, 0]), np.arctanh(pull * draws[:, 1:])]), np.full(4, len(members))
+            np.column_stack([np.log(draws[:, 0]), np.arctanh(pull * draws[:, 1:])]), np.full(4, len(np.unique(units)))
         )[1:]
     low, high = np.column_stack([np.exp(bounds[:, 0]), (np.tanh(bounds[:, 1:]) / pull).clip(-1, 1)])
     ends = {"": draws[0], "_low": low, "_high": high}

@@ -11,7 +11,7 @@ from pathlib import Path
 import langcodes
 from num2words import num2words
 
-from speechprobe.corpus.dictionary import why_not_english
+from speechprobe.corpus.alignment.dictionary import why_not_english
 from speechprobe.errors import Unusable
 
 _UNSPACED = {"zh", "yue", "ja", "th", "lo", "my", "km", "bo"}

@@ -1,33 +1,34 @@
 """`MosResults`, with the tables and figures of Lan et al."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from speechprobe.quality.agreement import STATISTICS
 from speechprobe.report import page
-from speechprobe.report.findings import run_line
+from speechprobe.report.base import Report, empty_table
 from speechprobe.report.sheet import Cell, Sheet, bounded, number
 from speechprobe.report.style import INCHES, Width, label_layers, legend_below, line_style, panels, styled
-from speechprobe.report.tabled import Tabled
+from speechprobe.report.summary import run_line
 
 _SETTINGS = {False: "frozen", True: "fine-tuned"}
 
 
-@dataclass(frozen=True, eq=False)
-class MosResults(Tabled):
+@dataclass(frozen=True, eq=False, repr=False)
+class MosResults(Report):
     """``layers`` is the sweep, and ``choices`` what each fold chose."""
 
-    scores: pd.DataFrame
-    predictions: pd.DataFrame
-    skipped: pd.DataFrame
-    layers: pd.DataFrame = field(default_factory=pd.DataFrame)
-    choices: pd.DataFrame = field(default_factory=pd.DataFrame)
-    gradients: pd.DataFrame = field(default_factory=pd.DataFrame)
+    TEXT_COLUMNS: ClassVar = "predictor corpus level system model layer layers head branch".split()
+
+    scores: pd.DataFrame = empty_table()
+    predictions: pd.DataFrame = empty_table()
+    layers: pd.DataFrame = empty_table()
+    choices: pd.DataFrame = empty_table()
+    gradients: pd.DataFrame = empty_table()
 
     def tables(self) -> list[Sheet]:
         return [self._interval_table(), *(self._paper_table(level) for level in self.scores["level"].unique())]
@@ -63,15 +64,12 @@ class MosResults(Tabled):
             ]
             charts.insert(0, page.chart("Ridge probes within the training folds", "layer", "SRCC", curves))
         sections = [
-            page.Section("Findings", [*self._lines(), *self.run["notes"]], self.tables()[:1]),
+            page.Section("Findings", [*self.lines(), *self.run["notes"]], self.tables()[:1]),
             page.skipped_section(self.skipped),
         ]
-        return page.render("MOS prediction", [*sections, page.Section("Charts", charts=charts)], [self.run])
+        return page.render("MOS prediction", [*sections, page.Section("Charts", charts=charts)], self.runs)
 
-    def __repr__(self) -> str:
-        return "\n".join(self._lines())
-
-    def _lines(self) -> list[str]:
+    def lines(self) -> list[str]:
         lines = [run_line(self.run)] if "utterances" in self.run else []
         if len(self.choices):
             counts = (self.choices["layers"] + " with the " + self.choices["head"] + " head").value_counts()
@@ -81,7 +79,7 @@ class MosResults(Tabled):
         for row in self.scores.to_dict("records"):
             values = ", ".join(f"{name.upper()} {text}" for name in STATISTICS if (text := _with_bounds(row, name)))
             lines.append(
-                f"{row['predictor']}{', fine-tuned' * row['finetuned']} on {row['corpus']}, by {row['level']}: {values}"
+                f"{_case_name(row['predictor'], row['finetuned'], row['corpus'])}, by {row['level']}: {values}"
             )
         return lines
 
@@ -110,9 +108,11 @@ class MosResults(Tabled):
         scores = self.scores[self.scores["level"] == level]
         columns = [(tuned, name) for tuned in sorted(scores["finetuned"].unique()) for name in STATISTICS]
         rows = []
-        for corpus, own in scores.groupby("corpus", sort=False):
-            wide = own.pivot(index="predictor", columns="finetuned", values=list(STATISTICS)).swaplevel(axis=1)
-            wide = wide.reindex(index=own["predictor"].unique(), columns=columns)
+        for corpus, rows_of_corpus in scores.groupby("corpus", sort=False):
+            wide = rows_of_corpus.pivot(index="predictor", columns="finetuned", values=list(STATISTICS)).swaplevel(
+                axis=1
+            )
+            wide = wide.reindex(index=rows_of_corpus["predictor"].unique(), columns=columns)
             best = {column: wide[column].min() if column[1] == "mse" else wide[column].max() for column in columns}
             for predictor, row in wide.iterrows():
                 rows.append(
@@ -177,7 +177,11 @@ def _cases(results: MosResults) -> Iterator[tuple[str, pd.DataFrame]]:
     for (predictor, tuned, corpus), rows in results.predictions.groupby(
         ["predictor", "finetuned", "corpus"], sort=False
     ):
-        yield f"{predictor}{', fine-tuned' * int(tuned)} on {corpus}", rows
+        yield _case_name(predictor, tuned, corpus), rows
+
+
+def _case_name(predictor: str, finetuned: bool, corpus: str) -> str:
+    return f"{predictor}, fine-tuned on {corpus}" if finetuned else f"{predictor} on {corpus}"
 
 
 def _sweeps(results: MosResults) -> Iterator[tuple[str, pd.DataFrame]]:

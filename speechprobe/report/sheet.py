@@ -114,7 +114,7 @@ def file_names(names: Sequence[str]) -> list[str]:
 def number(value: float, decimals: int = 2, signed: bool = False) -> str:
     if pd.isna(value):
         return ""
-    return f"{round(value, decimals) + 0.0:{'+' * signed}.{decimals}f}".replace("-", "−")
+    return f"{round(value, decimals) + 0.0:{'+' if signed else ''}.{decimals}f}".replace("-", "−")
 
 
 def bounded(value: float, low: Any, high: Any, *, decimals: int = 2) -> str:

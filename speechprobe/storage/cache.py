@@ -30,6 +30,7 @@ class _Place(NamedTuple):
     position: int
     record: Any
     failure: str | None
+    device: str | None
 
 
 class Store:
@@ -42,10 +43,15 @@ class Store:
         self._seen: set[Path] = set()
 
     @classmethod
-    def open(cls, root: Path, kind: str, recipe: Mapping[str, Any], label: str = "") -> "Store":
+    def at(cls, root: Path, kind: str, recipe: Mapping[str, Any], label: str = "") -> "Store":
         """``recipe`` holds everything but the input that an entry depends on. ``label`` is for listings."""
         folder = root / f"v{FORMAT_VERSION}" / f"{kind}-{digest(kind, recipe)}"
-        return cls(folder, {"format": FORMAT_VERSION, "kind": kind, "label": label, "recipe": recipe}).refresh()
+        return cls(folder, {"format": FORMAT_VERSION, "kind": kind, "label": label, "recipe": recipe})
+
+    @classmethod
+    def open(cls, root: Path, kind: str, recipe: Mapping[str, Any], label: str = "") -> "Store":
+        """The store `at` that recipe, with its shards' indexes read."""
+        return cls.at(root, kind, recipe, label).refresh()
 
     @classmethod
     def all(cls, root: Path) -> Iterator["Store"]:
@@ -77,6 +83,9 @@ class Store:
 
     def failure(self, key: str) -> str | None:
         return self._places[key].failure
+
+    def device(self, key: str) -> str | None:
+        return self._places[key].device
 
     def label(self) -> str:
         with suppress(OSError, ValueError, KeyError):
@@ -131,8 +140,8 @@ class Store:
             self.folder.rmdir()
 
     def _take_in(self, shard: Path) -> None:
-        for position, (key, record, failure) in enumerate(read_index(shard)):
-            self._places[key] = _Place(shard, position, record, failure)
+        for position, (key, *details) in enumerate(read_index(shard)):
+            self._places[key] = _Place(shard, position, *details)
         self._seen.add(shard)
 
     def _discard(self, shard: Path) -> None:

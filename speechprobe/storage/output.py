@@ -39,12 +39,12 @@ class OutputFolder:
             with FileLock(self._state / "lock"):
                 self._move_in()
 
-    def check(self, names: Iterable[str], job: str) -> None:
+    def check(self, names: Iterable[str], command: str) -> None:
         """Refuse, before the long work, a folder where writing ``names`` would destroy something."""
         check_writable(self.path)
-        earlier_job, ours = self._read(self._ledger)
-        if earlier_job not in (None, job) and any((self.path / name).exists() for name in ours):
-            raise InputError(f"{self.path} holds the results of `speechprobe {earlier_job}`. Choose another --out.")
+        earlier_command, ours = self._read(self._ledger)
+        if earlier_command not in (None, command) and any((self.path / name).exists() for name in ours):
+            raise InputError(f"{self.path} holds the results of `speechprobe {earlier_command}`. Choose another --out.")
         in_the_way = [name for name in {*names} if os.path.lexists(self.path / name) and not self._is_ours(name, ours)]
         if in_the_way:
             raise InputError(
@@ -53,7 +53,7 @@ class OutputFolder:
             )
 
     @contextmanager
-    def publishing(self, job: str) -> Iterator[Path]:
+    def publishing(self, command: str) -> Iterator[Path]:
         """Give an empty folder to fill; its files replace the earlier set when the block succeeds."""
         self._state.mkdir(parents=True, exist_ok=True)
         with FileLock(self._state / "lock"):
@@ -66,8 +66,8 @@ class OutputFolder:
                 for path in sorted(filter(Path.is_file, self._building.rglob("*"))):
                     flush_to_disk(path)
                     files[path.relative_to(self._building).as_posix()] = file_digest(path)
-                self.check(files, job)
-                write_json(self._building / STATE, {"job": job, "files": files})
+                self.check(files, command)
+                write_json(self._building / STATE, {"job": command, "files": files})
                 self._building.rename(self._ready)
             finally:
                 shutil.rmtree(self._building, ignore_errors=True)

@@ -19,11 +19,15 @@ SUFFIX = ".safetensors"
 
 @dataclass(frozen=True)
 class Entry:
-    """What one task gave: a JSON record and named 2-D arrays, or the reason why it gave nothing."""
+    """What one task gave: a JSON record and named 2-D arrays, or the reason why it gave nothing.
+
+    ``device`` is where it was computed, for tasks that can run on a GPU.
+    """
 
     record: Any = None
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     failure: str | None = None
+    device: str | None = None
 
 
 class DamagedShard(SpeechprobeError):
@@ -32,7 +36,9 @@ class DamagedShard(SpeechprobeError):
 
 def write_shard(folder: Path, entries: Mapping[str, Entry]) -> Path:
     index = [[key, entry.record, entry.failure] for key, entry in entries.items()]
-    tensors = {"index": np.frombuffer(json.dumps(index).encode(), np.uint8)}
+    tensors = {"index": _as_tensor(index)}
+    if any(entry.device for entry in entries.values()):
+        tensors["devices"] = _as_tensor([entry.device for entry in entries.values()])
     for name in {name for entry in entries.values() for name in entry.arrays}:
         parts = [entry.arrays.get(name) for entry in entries.values()]
         tensors[f"values/{name}"] = np.ascontiguousarray(np.concatenate([part for part in parts if part is not None]))
@@ -44,13 +50,17 @@ def write_shard(folder: Path, entries: Mapping[str, Entry]) -> Path:
     return path
 
 
-def read_tensors(path: Path, names: Iterable[str] | None = None) -> list[np.ndarray]:
-    """The named tensors, or all, each checked. The file's name vouches for its list of checksums."""
+def read_tensors(path: Path, names: Iterable[str] | None = None, optional: Iterable[str] = ()) -> list[np.ndarray]:
+    """The named tensors, or all, and then those of ``optional`` that the shard has.
+
+    Each is checked against its checksum, and the file's name vouches for the list of checksums.
+    """
     try:
         with safe_open(path, framework="numpy") as shard:
             listing = shard.metadata()["checksums"]
             checksums = json.loads(listing)
-            tensors = {name: shard.get_tensor(name) for name in (checksums if names is None else names)}
+            wanted = [*(checksums if names is None else names), *(name for name in optional if name in checksums)]
+            tensors = {name: shard.get_tensor(name) for name in wanted}
         intact = digest(listing) == path.stem and all(digest(t) == checksums[name] for name, t in tensors.items())
     except (FileNotFoundError, SafetensorError, KeyError, TypeError, ValueError):
         intact = False
@@ -60,5 +70,11 @@ def read_tensors(path: Path, names: Iterable[str] | None = None) -> list[np.ndar
 
 
 def read_index(path: Path) -> list[list[Any]]:
-    """A ``[key, record, failure]`` for each entry."""
-    return json.loads(read_tensors(path, ["index"])[0].tobytes())
+    """A ``[key, record, failure, device]`` for each entry."""
+    index, *rest = (json.loads(tensor.tobytes()) for tensor in read_tensors(path, ["index"], optional=["devices"]))
+    devices = rest[0] if rest else [None] * len(index)
+    return [[*entry, device] for entry, device in zip(index, devices, strict=True)]
+
+
+def _as_tensor(value: Any) -> np.ndarray:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)

@@ -1,1 +1,1 @@
-"""What users call. Each module joins the other packages into one job."""
+"""A file for each command, which joins the packages below it."""

@@ -26,5 +26,5 @@ def _speaker_column(rows: list[list[str]]) -> int | None:
         return None
     is_name = [all(len(row[column].split()) == 1 for row in rows) for column in (1, 2)]
     if all(is_name):  # isolated words: there are fewer speakers than words
-        is_name = [len({row[own] for row in rows}) < len({row[3 - own] for row in rows}) for own in (1, 2)]
+        is_name = [len({row[column] for row in rows}) < len({row[3 - column] for row in rows}) for column in (1, 2)]
     return is_name.index(True) if any(is_name) else None

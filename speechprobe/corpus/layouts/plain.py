@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from speechprobe.corpus.alignment.textgrids import read_alignment, read_tiers, tier_role
 from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.folder import SPLIT_NAMES, Folder, default_ids, read_transcript
-from speechprobe.corpus.records import Split, Utterance
-from speechprobe.corpus.textgrids import read_alignment, read_tiers, tier_role
+from speechprobe.corpus.records import SplitName, Utterance
 from speechprobe.errors import InputError, Unusable
 from speechprobe.progress import log
 
@@ -23,15 +23,15 @@ def read(folder: Folder) -> list[Utterance]:
     shared = len(os.path.commonprefix(homes))  # noqa: RUF071  # of tuples, so by whole names
     utterances: list[Utterance] = []
     for file, name, parts, home in zip(folder.audio, default_ids(folder.audio), parents, homes, strict=True):
-        own = home[shared:]
+        folders = home[shared:]
         utterance = Utterance(
             name,
             Audio(file),
-            own[0] if own else None,
+            folders[0] if folders else None,
             _transcript(folder.existing(file.with_suffix(".lab"), file.with_suffix(".txt"))),
             next(filter(None, map(_split_named, parts)), None),
             alignment=folder.existing(file.with_suffix(".TextGrid")),
-            labels={"label": own[-1]} if own else {},
+            labels={"label": folders[-1]} if folders else {},
         )
         utterances += _with_textgrid(utterance, utterance.alignment) if utterance.alignment else [utterance]
     return utterances
@@ -44,7 +44,7 @@ def read_files(files: Sequence[Path]) -> list[Utterance]:
     return [Utterance(name, Audio(file), text=_transcript(text)) for file, name, text in named]
 
 
-def _split_named(folder: str) -> Split | None:
+def _split_named(folder: str) -> SplitName | None:
     """Not any name that holds such a word: ``dev_patel`` and ``test01`` are speakers."""
     return SPLIT_NAMES.get(re.sub(r"[-_ ]?(set|data|audio|wavs?|clips|files)$|^(audio|wavs?)[-_ ]", "", folder.lower()))
 

@@ -4,11 +4,11 @@ import re
 
 from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.folder import Folder, read_lines
-from speechprobe.corpus.records import Split, Utterance
+from speechprobe.corpus.records import SplitName, Utterance
 from speechprobe.corpus.tables import read_delimited
 
-_SETS: dict[str, Split] = {"dev": "train", "test": "test"}
-_IDENTIFICATION_SETS: dict[str, Split] = {"1": "train", "2": "validation", "3": "test"}
+_SETS: dict[str, SplitName] = {"dev": "train", "test": "test"}
+_IDENTIFICATION_SETS: dict[str, SplitName] = {"1": "train", "2": "validation", "3": "test"}
 _ID_COLUMNS = ("voxceleb1 id", "voxceleb2 id")
 
 

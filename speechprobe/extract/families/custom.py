@@ -11,11 +11,34 @@ from speechprobe.extract.encoder import WINDOW_SECONDS, Encoder, Tap
 
 
 class TorchEncoder(Encoder):
-    """Any `torch.nn.Module`, read at named submodules.
+    """Any `torch.nn.Module`, read at named submodules. The module is copied, so yours keeps its mode and device.
 
-    ``layers`` lists submodules by their dotted names, or maps layer names to them. Each gives (1, frames, width), or
-    (1, width, frames) if it is a convolution or is listed in ``channels_first``. ``preprocess`` turns a (1, samples)
-    waveform into the module's input. The module is copied, so yours keeps its mode and device.
+    Parameters
+    ----------
+    module : torch.nn.Module
+        Takes a (1, samples) waveform, or what ``preprocess`` makes of one.
+    layers : list or dict
+        Submodules by their dotted names, or a dict from layer names to them. Each gives (1, frames, width).
+    sample_rate : int
+        The rate that the module expects.
+    name : str, optional
+        Its name in the results. By default its class's.
+    preprocess : callable, optional
+        Turns a (1, samples) waveform into the module's input.
+    channels_first : list
+        The layers that give (1, width, frames). Convolutions need not be listed.
+    min_samples : int
+        A shorter clip is skipped.
+    window_seconds : float
+        A longer clip is heard in equal parts.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> module = nn.Sequential(nn.Unflatten(1, (1, -1)), nn.Conv1d(1, 16, 400, stride=320))
+    >>> mine = speechprobe.TorchEncoder(module, {"filters": "1"}, min_samples=400)
+    >>> speechprobe.embed("new-audio", mine)["filters"].shape
+    (2, 16)
     """
 
     shareable = False
@@ -34,15 +57,15 @@ class TorchEncoder(Encoder):
         window_seconds: float = WINDOW_SECONDS,
     ):
         self.name, self.preprocess, self.window_seconds = name or type(module).__name__, preprocess, window_seconds
-        own = copy.deepcopy(module).cpu()
-        submodules = dict(own.named_modules(remove_duplicate=False))
+        copied = copy.deepcopy(module).cpu()
+        submodules = dict(copied.named_modules(remove_duplicate=False))
         taps = []
         for layer, path in layers.items() if isinstance(layers, Mapping) else zip(layers, layers, strict=True):
             if path not in submodules:
                 raise unknown("submodule", path, filter(None, submodules))
             is_convolution = isinstance(submodules[path], nn.Conv1d)
             taps.append(Tap(layer, submodules[path], channels_first=is_convolution or layer in channels_first))
-        super().__init__(own, taps, sample_rate, min_samples)
+        super().__init__(copied, taps, sample_rate, min_samples)
         self._check_axes()
 
     def prepare(self, samples: np.ndarray) -> Tensor:

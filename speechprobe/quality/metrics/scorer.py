@@ -49,7 +49,8 @@ class Scorer:
             )
         try:
             return cls(
-                metric, {name: file for own in metric.weights for name, file in fetch(own, supplied, cache).items()}
+                metric,
+                {name: file for weights in metric.weights for name, file in fetch(weights, supplied, cache).items()},
             )
         except InputError as error:
             raise InputError(f"The metric {metric.name} has no weights. {error}") from error
@@ -83,7 +84,7 @@ class Scorer:
         except Exception as error:  # the makers' code fails in its own ways, and one clip must cost only its own row
             raise UnusableNow(first_line(error)) from error
 
-    def hear(self, device: str | None, samples: np.ndarray, rate: int) -> np.ndarray:
+    def score(self, device: str | None, samples: np.ndarray, rate: int) -> np.ndarray:
         """The mean over equal parts, so that a model with a limit still hears all of a long clip."""
         parts = np.array_split(samples, math.ceil(len(samples) / rate / (self.metric.longest or math.inf)) or 1)
         values = np.mean([np.ravel(self.call(device, part, rate)) for part in parts], 0, dtype=float)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 from pathlib import Path
 
 from speechprobe.errors import InputError, SpeechprobeError, listed
@@ -9,6 +10,17 @@ from speechprobe.quality.metrics.definition import Weights
 from speechprobe.storage import hub
 from speechprobe.storage.digest import file_digest
 from speechprobe.storage.downloads import download
+
+
+def weights_folder(folder: str | os.PathLike[str] | None) -> Path | None:
+    """Where the user keeps metrics' weights."""
+    named = folder or os.environ.get("SPEECHPROBE_WEIGHTS")
+    if not named:
+        return None
+    path = Path(named).expanduser().absolute()
+    if not path.is_dir():
+        raise InputError(f"The weights folder {named} does not exist.")
+    return path
 
 
 def present(weights: Weights, supplied: Path | None, cache: Path) -> Path | None:
@@ -67,9 +79,9 @@ def _download(weights: Weights, supplied: Path | None, cache: Path) -> Path:
 
 def _sha256(path: Path) -> str:
     status = path.stat()
-    return _remembered(path.resolve(), status.st_size, status.st_ctime_ns)
+    return _cached_sha256(path.resolve(), status.st_size, status.st_ctime_ns)
 
 
 @functools.cache
-def _remembered(path: Path, size: int, changed: int) -> str:
+def _cached_sha256(path: Path, size: int, changed: int) -> str:
     return file_digest(path, "sha256")

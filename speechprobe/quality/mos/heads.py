@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speechprobe.compute import TrainableLinear
-from speechprobe.probing.fitted import Fitted
+from speechprobe.probing.fitted import FittedProbes
 from speechprobe.quality.mos.scale import Scale
 
 _HIDDEN, _HEADS, _DEPTH = 4096, 8, 4
@@ -71,7 +71,7 @@ class RidgeHead(nn.Module):
         self.output = nn.Linear(width, 1)
 
     @classmethod
-    def of(cls, fitted: Fitted, scale: Scale) -> "RidgeHead":
+    def of(cls, fitted: FittedProbes, scale: Scale) -> "RidgeHead":
         head = cls(len(fitted.scaler.mean), scale)
         head.load_state_dict(
             fitted.scaler._asdict() | {"output.weight": fitted.weights[0][0], "output.bias": fitted.biases[0][0, 0]}

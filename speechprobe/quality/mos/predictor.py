@@ -20,7 +20,7 @@ from speechprobe.quality.mos.scale import Scale
 FILES = ("mos.json", "mos.safetensors")
 
 
-class Reading(NamedTuple):
+class LayerMix(NamedTuple):
     """What is read of one encoder: its layers, each scaled, in a weighted sum."""
 
     layers: Sequence[str]
@@ -48,7 +48,7 @@ def join(parts: Sequence[Tensor]) -> Tensor:
 class MosPredictor:
     """``tuned`` holds each encoder's fine-tuned weights, if they were. ``about`` names the models and the training."""
 
-    readings: Sequence[Reading]
+    layer_mixes: Sequence[LayerMix]
     kind: str
     head: nn.Module
     scale: Scale
@@ -57,31 +57,35 @@ class MosPredictor:
 
     def rate(self, encoders: Sequence[Encoder], samples: Sequence[np.ndarray]) -> float:
         """One clip, given at each encoder's own sample rate."""
-        read = Reading.statistics if self.kind == "ridge" else Reading.frames
+        read = LayerMix.statistics if self.kind == "ridge" else LayerMix.frames
         with torch.no_grad():
             return float(
-                self.head([join([read(*parts) for parts in zip(self.readings, encoders, samples, strict=True)])])
+                self.head([join([read(*parts) for parts in zip(self.layer_mixes, encoders, samples, strict=True)])])
             )
 
     def save(self, folder: Path) -> None:
         groups = {"head": self.head.state_dict()}
-        groups |= {f"mix{number}": reading.mix.tensors() for number, reading in enumerate(self.readings)}
+        groups |= {f"mix{number}": layer_mix.mix.tensors() for number, layer_mix in enumerate(self.layer_mixes)}
         groups |= {f"encoder{number}": dict(weights) for number, weights in enumerate(self.tuned)}
-        fields = {"head": self.kind, "scale": self.scale, "layers": [list(reading.layers) for reading in self.readings]}
+        fields = {
+            "head": self.kind,
+            "scale": self.scale,
+            "layers": [list(layer_mix.layers) for layer_mix in self.layer_mixes],
+        }
         save_with_weights(folder, FILES, fields | dict(self.about), flattened(groups))
 
     @classmethod
     def load(cls, folder: Path, device: str = "cpu") -> "MosPredictor":
         fields, tensors = load_with_weights(folder, FILES, "`speechprobe mos train`")
         groups = grouped({name: tensor.to(device) for name, tensor in tensors.items()})
-        readings = [
-            Reading(layers, Mix.from_tensors(groups[f"mix{n}"])) for n, layers in enumerate(fields.pop("layers"))
+        layer_mixes = [
+            LayerMix(layers, Mix.from_tensors(groups[f"mix{n}"])) for n, layers in enumerate(fields.pop("layers"))
         ]
         kind, scale = fields.pop("head"), tuple(fields.pop("scale"))
-        head = HEADS[kind](sum(len(reading.mix.scalers[0].mean) for reading in readings), scale)
+        head = HEADS[kind](sum(len(layer_mix.mix.scalers[0].mean) for layer_mix in layer_mixes), scale)
         head.load_state_dict(groups["head"])
-        tuned = [groups[name] for number in range(len(readings)) if (name := f"encoder{number}") in groups]
-        return cls(readings, kind, head.to(device).eval(), scale, tuned, fields)
+        tuned = [groups[name] for number in range(len(layer_mixes)) if (name := f"encoder{number}") in groups]
+        return cls(layer_mixes, kind, head.to(device).eval(), scale, tuned, fields)
 
 
 def flattened(groups: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:

@@ -161,7 +161,7 @@ class Trainer:
     def _restore(self) -> None:
         for shard in sorted(self.folder.glob(f"*{SUFFIX}"), key=lambda path: -path.stat().st_mtime_ns):
             with suppress(DamagedShard):
-                ((_, record, _),) = read_index(shard)
+                record = read_index(shard)[0][1]
                 shapes = record["shapes"]
                 arrays = read_tensors(shard, [f"values/{name}" for name in shapes])
                 groups = grouped(

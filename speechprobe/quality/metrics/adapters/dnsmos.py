@@ -48,11 +48,11 @@ class _Signal:
 
         for number in range(count):
             stop_if_asked()
-            own = frames[:, number * _FRAMES_A_SECOND : (number + _SECONDS) * _FRAMES_A_SECOND]
+            window = frames[:, number * _FRAMES_A_SECOND : (number + _SECONDS) * _FRAMES_A_SECOND]
             states = np.concatenate([second(number + later) for later in range(_SECONDS)], 1)
             # Beyond a window's ends the model sees zeros, not the clip.
-            states[:, :edge] = self.local(own[:, : 2 * _REACH])[:, :edge]
-            states[:, -edge:] = self.local(own[:, -2 * _REACH :])[:, -edge:]
+            states[:, :edge] = self.local(window[:, : 2 * _REACH])[:, :edge]
+            states[:, -edge:] = self.local(window[:, -2 * _REACH :])[:, -edge:]
             yield self.rest(states)
 
 

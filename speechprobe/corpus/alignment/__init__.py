@@ -1,0 +1,1 @@
+"""Words and phones in time: the built-in aligner, users' TextGrids, and English pronunciations."""

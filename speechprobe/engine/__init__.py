@@ -1,0 +1,1 @@
+"""Jobs, cached steps, workers and the run record. Nothing here knows about speech."""

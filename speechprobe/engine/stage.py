@@ -1,0 +1,177 @@
+"""One cached step: compute what the cache lacks, save it as it comes, and repair damage when it is met."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import psutil
+
+from speechprobe.engine.job import Job
+from speechprobe.engine.workers import Needs
+from speechprobe.errors import Unusable
+from speechprobe.progress import bar
+from speechprobe.storage.cache import Store
+from speechprobe.storage.shards import DamagedShard, Entry
+
+Result = TypeVar("Result")
+_LARGEST_SHARD = 256 << 20
+_DEVICE_BATCH = 32
+_MEMORY_OF_A_PASS = 3 << 29
+
+
+@dataclass(frozen=True)
+class Step:
+    """``recipe`` holds everything but the item that ``task``'s result depends on. ``label`` is only shown.
+
+    ``together`` may do for several items what ``task`` does for one, and give each one's entry or failure.
+    """
+
+    kind: str
+    label: str
+    recipe: Mapping[str, Any]
+    task: Callable[[Any], Entry]
+    needs: Needs
+    together: Callable[[Sequence[Any]], Sequence[Entry | Unusable]] | None = None
+
+
+class Stage:
+    """The results of a step for some items, by id.
+
+    ``key_of`` gives an id the digest of its item, which is its key in the cache. An item is read from ``items`` only
+    if it must be computed, and ids with the same key are computed once.
+    """
+
+    def __init__(self, job: Job, step: Step, items: Mapping[Any, Any], key_of: Callable[[Any], str]):
+        self._job, self._step, self._items = job, step, items
+        self.keys = {name: key_of(name) for name in items}
+        self._store = Store.open(job.cache, step.kind, step.recipe, step.label)
+        self.name = self._store.folder.name
+        self._passing_failures: dict[str, str] = {}
+        self._complete()
+        if step.needs.torch:
+            stored = (key for key in self.keys.values() if key in self._store)
+            job.devices_used |= {self._store.device(key) or "not recorded" for key in stored}
+
+    def record(self, name: Any) -> Any:
+        return self._store.record(self.keys[name])
+
+    def records(self, stage: str, prefix: str = "") -> dict[str, Any]:
+        """The records of the ids that succeeded. The others go on the job's list of what was skipped."""
+        succeeded = {}
+        for name, key in self.keys.items():
+            reason = self._passing_failures.get(key) or self._store.failure(key)
+            if reason:
+                self._job.skip(name, stage, prefix + reason)
+            else:
+                succeeded[name] = self._store.record(key)
+        return succeeded
+
+    def arrays(self, ids: Iterable[Any], array_name: str) -> list[np.ndarray]:
+        keys = [self.keys[name] for name in ids]
+        try:
+            return self._store.read(keys, array_name)
+        except DamagedShard:
+            self._store.refresh()
+            self._complete()
+            return self._store.read(keys, array_name)
+
+    def _complete(self) -> None:
+        ids_by_key = {key: name for name, key in self.keys.items()}
+        missing = [key for key in ids_by_key if key not in self._store and key not in self._passing_failures]
+        if not missing:
+            return
+        needs = self._needs_for(len(missing))
+        starts = range(0, len(missing), needs.batch)
+        batches = (
+            [(key, self._items[ids_by_key[key]]) for key in missing[start : start + needs.batch]] for start in starts
+        )
+        attempt = partial(_attempt, self._step, self._job.asked_device)
+        results = self._job.workers.map(attempt, batches, len(starts), needs)
+        writer = _Writer(self._store)
+        with bar(self._step.label, len(missing)) as progress, closing(writer), closing(results):  # type: ignore[type-var]
+            for batch in results:
+                for key, entry, lasting in batch:
+                    if lasting:
+                        writer.add(key, entry)
+                    else:
+                        self._passing_failures[key] = entry.failure
+                progress.update(len(batch))
+
+    def _needs_for(self, count: int) -> Needs:
+        """The step's needs on this device, with batches small enough that each worker gets several."""
+        needs, jobs = self._step.needs, self._job.workers.jobs
+        if needs.torch and self._job.device != "cpu":
+            # A few threads overlap decoding with a CUDA device's work. MPS is not safe to share.
+            feeding = 4 if self._job.device.startswith("cuda") else 1
+            needs = replace(needs, at_once=min(needs.at_once or jobs, feeding))
+            if self._step.together:
+                needs = replace(needs, batch=_DEVICE_BATCH)
+        workers = min(jobs, needs.at_once or jobs)
+        return replace(needs, batch=min(needs.batch, math.ceil(count / (4 * workers))))
+
+
+def model_needs(job: Job, shareable: bool = True) -> Needs:
+    """For tasks that run a model: as many at once as fit in memory, if threads may share the model."""
+    fit_in_memory = max(1, psutil.virtual_memory().available // _MEMORY_OF_A_PASS)
+    return Needs(torch=True, at_once=fit_in_memory if shareable else 1, batch=4 if job.on_cluster else 1)
+
+
+def cached_fact(job: Job, kind: str, key: str, find: Callable[[], Any]) -> Any:
+    """A fact that takes a loaded model to find, and is then kept in the cache. ``kind`` is part of its recipe."""
+    store = Store.open(job.cache, "models", {"version": 1, "fact": kind}, kind)
+    if key not in store:
+        store.add({key: Entry(find())})
+    return store.record(key)
+
+
+def result_or_failure(work: Callable[..., Result], *arguments: Any) -> Result | Unusable:
+    try:
+        return work(*arguments)
+    except Unusable as error:
+        return error
+
+
+def _attempt(step: Step, asked_device: str | None, batch: Sequence[tuple[str, Any]]) -> list[tuple[str, Entry, bool]]:
+    """Each key's entry, and whether it may be cached. This runs on the worker, which knows its own device."""
+    keys, items = zip(*batch, strict=True)
+    outcomes = step.together(items) if step.together else [result_or_failure(step.task, item) for item in items]
+    device = None
+    if step.needs.torch:
+        from speechprobe.compute import choose_device
+
+        device = choose_device(asked_device)
+    results = []
+    for key, outcome in zip(keys, outcomes, strict=True):
+        if isinstance(outcome, Unusable):
+            results.append((key, Entry(failure=str(outcome), device=device), outcome.lasting))
+        else:
+            results.append((key, replace(outcome, device=device), True))
+    return results
+
+
+class _Writer:
+    """Saves often at first and less often as the step goes on: a kill loses little, and shards stay few."""
+
+    def __init__(self, store: Store):
+        self._store = store
+        self._entries: dict[str, Entry] = {}
+        self._bytes = 0
+        self._began = self._saved = time.monotonic()
+
+    def add(self, key: str, entry: Entry) -> None:
+        self._entries[key] = entry
+        self._bytes += sum(array.nbytes for array in entry.arrays.values())
+        now = time.monotonic()
+        if self._bytes > _LARGEST_SHARD or now - self._saved > min(max(2, (now - self._began) / 20), 300):
+            self.close()
+
+    def close(self) -> None:
+        entries, self._entries, self._bytes = self._entries, {}, 0
+        if entries:
+            self._store.add(entries)
+        self._saved = time.monotonic()

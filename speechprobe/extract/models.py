@@ -1,0 +1,118 @@
+"""The models of a job: found, checked, and with the layers that are wanted of each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from speechprobe.corpus.records import Corpus
+from speechprobe.engine.job import Job
+from speechprobe.engine.stage import cached_fact
+from speechprobe.errors import InputError, check_known
+from speechprobe.extract.checkpoint import Checkpoint, ModelLike, find_model
+from speechprobe.extract.extraction import Pooling
+from speechprobe.extract.layers import Layer, check_patterns, matching
+from speechprobe.storage.digest import digest
+
+if TYPE_CHECKING:
+    from speechprobe.extract.encoder import Encoder
+
+PRECISIONS = ("exact", "fast")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint, the layers that are wanted of it, and those that are computed and cached together.
+
+    ``lowered`` names the products that run in bfloat16.
+    """
+
+    checkpoint: Checkpoint
+    wanted: Sequence[Layer]
+    computed: Sequence[Layer]
+    lowered: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.checkpoint.name
+
+    def provenance(self) -> dict[str, Any]:
+        found = self.checkpoint
+        facts = {"name": found.name, "source": found.spec, "revision": found.revision, "weights": found.weights}
+        return facts | {"reads_text": found.reads_text, "layers": [layer.name for layer in self.wanted]}
+
+    def only(self, layers: Sequence[str]) -> "Model":
+        """A model that runs no further than these layers."""
+        kept = [layer for layer in self.computed if layer.name in layers]
+        return replace(self, wanted=kept, computed=kept)
+
+
+def open_models(
+    job: Job, models: ModelLike | Sequence[ModelLike], layers: Sequence[str], pooling: Pooling, precision: str = "exact"
+) -> list[Model]:
+    """Find and check the models. One that the cache has not met before is loaded, to learn its layers."""
+    check_known("precision", [precision], PRECISIONS)
+    checkpoints = _distinct_checkpoints(models)
+    layers_by_model = {checkpoint.name: _layers_of(job, checkpoint) for checkpoint in checkpoints}
+    names_by_model = {model: [layer.name for layer in found] for model, found in layers_by_model.items()}
+    patterns = layers or ["*"]
+    check_patterns(patterns, dict(names_by_model))
+    opened = []
+    for checkpoint in checkpoints:
+        all_layers = layers_by_model[checkpoint.name]
+        wanted = matching(patterns, names_by_model[checkpoint.name])
+        lowered = _lowerable(job, checkpoint, pooling) if precision == "fast" else ()
+        model = Model(checkpoint, [layer for layer in all_layers if layer.name in wanted], all_layers, lowered)
+        if pooling.unit in ("word", "phone") and not all(layer.hop for layer in model.wanted):
+            raise InputError(f"{model.name} has no time axis, so it cannot be pooled by {pooling.unit}.")
+        # Utterance vectors are small, so all layers are kept for later runs.
+        opened.append(model if pooling.unit == "utterance" else model.only(wanted))
+    return opened
+
+
+def check_transcripts(models: Sequence[Model], corpus: Corpus) -> None:
+    for model in models:
+        if model.checkpoint.reads_text and not any(utterance.text for utterance in corpus):
+            raise InputError(f"{model.name} reads text, but {corpus.name} has no transcripts.")
+
+
+def _distinct_checkpoints(models: ModelLike | Sequence[ModelLike]) -> list[Checkpoint]:
+    """Without repeats, and numbered where two different ones have the same name."""
+    given: Any = models if isinstance(models, list | tuple) else [models]
+    checkpoints = list(dict.fromkeys(map(find_model, given)))
+    if not checkpoints:
+        raise InputError("Name at least one model.")
+    names = [checkpoint.name for checkpoint in checkpoints]
+    return [
+        replace(checkpoint, name=f"{checkpoint.name} ({number})") if names.count(checkpoint.name) > 1 else checkpoint
+        for number, checkpoint in enumerate(checkpoints, 1)
+    ]
+
+
+def _about_model(job: Job, checkpoint: Checkpoint, kind: str, find: Callable[["Encoder"], Any], *context: str) -> Any:
+    def load_and_find() -> Any:
+        from speechprobe.extract.loading import shared
+
+        return find(shared(checkpoint, job.device))
+
+    return cached_fact(job, kind, digest(checkpoint.identity(), context), load_and_find)
+
+
+def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:
+    return [Layer(*layer) for layer in _about_model(job, checkpoint, "Layer sizes", lambda encoder: encoder.layers)]
+
+
+def _lowerable(job: Job, checkpoint: Checkpoint, pooling: Pooling) -> tuple[str, ...]:
+    from speechprobe.compute import has_bfloat16
+
+    def find(encoder: "Encoder") -> list[str]:
+        from speechprobe.extract.precision import find_lowerable
+
+        return find_lowerable(encoder)
+
+    if pooling.unit != "utterance":
+        job.note(f"A {pooling.unit} averages too few frames for --precision fast, so the models run exactly.")
+        return ()
+    if checkpoint.built is not None or not has_bfloat16(job.device):
+        job.note(f"--precision fast needs bfloat16 hardware and a built-in family, so {checkpoint.name} runs exactly.")
+        return ()
+    return tuple(_about_model(job, checkpoint, "Products safe in bfloat16", find, job.device.partition(":")[0]))

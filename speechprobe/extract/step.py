@@ -1,0 +1,98 @@
+"""A model's pooled vectors or frame states for a corpus, through the cache."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from speechprobe.corpus.alignment.step import AlignedCorpus
+from speechprobe.corpus.recordings import Recordings
+from speechprobe.engine.job import Job
+from speechprobe.engine.stage import Stage, Step, model_needs
+from speechprobe.extract.embeddings import Embeddings
+from speechprobe.extract.extraction import Extraction, Pooling
+from speechprobe.extract.models import Model, check_transcripts
+from speechprobe.resident import release
+from speechprobe.storage.digest import digest
+
+_VERSION = 1  # raise it when preprocessing, windowing or pooling changes
+
+
+class Vectors(Mapping[str, np.ndarray]):
+    """The wanted layers of some utterances, each read from the cache when it is asked for."""
+
+    def __init__(self, stage: Stage, ids: Sequence[str], layers: Sequence[str]):
+        self._stage, self.ids, self._layers = stage, list(ids), list(layers)
+
+    def of(self, ids: Sequence[str]) -> "Vectors":
+        return Vectors(self._stage, ids, self._layers)
+
+    def by_utterance(self, layer: str) -> list[np.ndarray]:
+        if layer not in self._layers:
+            raise KeyError(layer)
+        return self._stage.arrays(self.ids, layer)
+
+    def digest(self) -> str:
+        """Stands for the contents, without reading them."""
+        return digest(self._stage.name, [self._stage.keys[name] for name in self.ids])
+
+    def __getitem__(self, layer: str) -> np.ndarray:
+        return np.concatenate(self.by_utterance(layer))
+
+    def __contains__(self, layer: object) -> bool:
+        return layer in self._layers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layers)
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+
+def get_vectors(
+    job: Job, model: Model, recordings: Recordings, pooling: Pooling = Pooling(), spans: pd.DataFrame | None = None
+) -> Vectors:
+    """For the utterances that the model can take. ``spans`` has the columns ``id``, ``start`` and ``end``."""
+    times = {}
+    if spans is not None:
+        times = {name: rows[["start", "end"]].to_numpy().tolist() for name, rows in spans.groupby("id")}
+    reads_text = model.checkpoint.reads_text
+    items: dict[str, tuple[Any, Any]] = {}
+    for utterance in recordings.corpus:
+        if reads_text and not utterance.text:
+            job.skip(utterance.id, "extract", f"{model.name}: no transcript")
+        elif spans is None or utterance.id in times:
+            items[utterance.id] = (utterance.text if reads_text else utterance.audio, times.get(utterance.id))
+
+    def key_of(name: str) -> str:
+        signal, span_times = items[name]
+        return digest([signal if reads_text else recordings.keys[name], span_times])
+
+    recipe = model.checkpoint.identity() | {
+        "version": _VERSION,
+        "layers": [layer.name for layer in model.computed],
+        "pooling": pooling.statistic,
+        "precision": {"bfloat16": model.lowered} if model.lowered else "exact",
+    }
+    extraction = Extraction(model.checkpoint, model.computed, model.lowered, pooling, job.asked_device)
+    needs = model_needs(job, model.checkpoint.shareable)
+    step = Step("vectors", f"Extracting {model.name}", recipe, extraction.alone, needs, extraction.together)
+    stage = Stage(job, step, items, key_of)
+    release()
+    usable = stage.records("extract", prefix=f"{model.name}: ")
+    if not usable:
+        raise job.nothing_left()
+    return Vectors(stage, list(usable), [layer.name for layer in model.wanted])
+
+
+def get_embeddings(speech: AlignedCorpus, model: Model, pooling: Pooling) -> Embeddings:
+    """`get_vectors`, with each row's id and span. A text model needs no audio, so none is read for it."""
+    check_transcripts([model], speech.corpus)
+    recordings = Recordings(speech.part, {}, {}) if model.checkpoint.reads_text else speech.recordings
+    vectors = get_vectors(speech.job, model, recordings, pooling, speech.spans)
+    ids, spans = vectors.ids, speech.spans
+    if spans is not None:
+        spans = spans[spans["id"].isin(ids)].reset_index(drop=True)
+        ids = spans["id"].tolist()
+    return Embeddings(model.name, ids, model.wanted, vectors, speech.job.skipped, spans)

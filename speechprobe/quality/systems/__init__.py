@@ -1,0 +1,1 @@
+"""The statistics that compare TTS and restoration systems."""

@@ -1,0 +1,165 @@
+"""An evaluation's tables, from each clip's values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from speechprobe.quality.agreement import agreement
+from speechprobe.quality.metrics.definition import Column
+from speechprobe.quality.systems import drift
+from speechprobe.quality.systems.comparison import BOUNDS, LEVEL, PairedComparison
+
+ALL_LANGUAGES = "all"
+LENGTHS = {"0-50": 50, "51-150": 150, "over 150": np.inf}  # characters of text
+_SIGNS = {"higher": 1, "lower": -1, "natural": 0}
+
+
+@dataclass(frozen=True)
+class SystemTables:
+    """``clips`` has a row by id for each output that there should be, with a value for each of ``columns``.
+
+    ``of_sets`` holds, by system, the values of metrics that score a whole set.
+    """
+
+    clips: pd.DataFrame
+    columns: Sequence[Column]
+    weights: Mapping[str, pd.Series]
+    natural: str | None
+    seed: int = 0
+    of_sets: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self.clips["system"].unique())
+
+    @cached_property
+    def _of_clips(self) -> list[Column]:
+        return [column for column in self.columns if column.name not in self.of_sets]
+
+    def _comparison(self, clips: pd.DataFrame) -> PairedComparison:
+        return PairedComparison(clips, self.names, self.seed)
+
+    def _means(self, comparison: PairedComparison, column: Column) -> pd.DataFrame:
+        means = comparison.means(self.clips[column.name], self.weights.get(column.name))
+        return means.assign(low=means["low"].clip(lower=0)) if column.range.startswith("0 ") else means
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        """Each pair of systems on each metric, over all languages and, if there are several, within each."""
+        languages = dict(list(self.clips.groupby("language"))) if self.clips["language"].nunique() > 1 else {}
+        parts = [
+            comparison.differences(self.clips[column.name], self.weights.get(column.name)).assign(
+                metric=column.name, language=language
+            )
+            for language, clips in ({ALL_LANGUAGES: self.clips} | languages).items()
+            for comparison in [self._comparison(clips)]
+            for column in self._of_clips
+        ]
+        order = ["metric", "language", "system", "against", "difference", "low", "high", "p", "pairs"]
+        return pd.concat(parts, ignore_index=True)[order] if parts else pd.DataFrame(columns=order)
+
+    def _leads(self, column: Column, system: str, against: str) -> bool:
+        """Whether the test finds ``system`` better."""
+        rows = self.comparisons
+        rows = rows[(rows["metric"] == column.name) & (rows["language"] == ALL_LANGUAGES) & (rows["p"] < LEVEL)]
+        forward, backward = (
+            (rows["system"] == a) & (rows["against"] == b) for a, b in ((system, against), (against, system))
+        )
+        return bool(
+            _SIGNS[column.better] * (rows["difference"][forward].sum() - rows["difference"][backward].sum()) > 0
+        )
+
+    @cached_property
+    def systems(self) -> pd.DataFrame:
+        by_system, comparison = self.clips.groupby("system", sort=False), self._comparison(self.clips)
+        table = {"natural": pd.Series({name: name == self.natural for name in self.names}), "clips": by_system.size()}
+        table["failures"] = by_system["failure"].count()
+        for column in self.columns:
+            if column.name in self.of_sets:
+                table[column.name] = pd.Series(self.of_sets[column.name], dtype=float)
+                continue
+            means = self._means(comparison, column)
+            table |= {column.name + ("" if part == "mean" else f"_{part}"): means[part] for part in means}
+            if self.natural and _SIGNS[column.better]:
+                table[f"{column.name}_beats_natural"] = pd.Series(
+                    {name: self._leads(column, name, self.natural) for name in self.names}
+                )
+        return pd.DataFrame(table).loc[self.names].rename_axis("system").reset_index()
+
+    @cached_property
+    def winners(self) -> pd.DataFrame:
+        """Natural speech is the anchor, and does not compete."""
+        table, rows = self.systems.set_index("system"), []
+        for column in self.columns:
+            merit = merits(table[column.name], column, self.natural)[~table["natural"]].dropna()
+            if len(merit) > 1:
+                winner = merit.idxmax()
+                tested = _SIGNS[column.better] and column.name not in self.of_sets
+                tied = [
+                    other
+                    for other in merit.index
+                    if tested and other != winner and not self._leads(column, winner, other)
+                ]
+                rows.append(
+                    (
+                        column.name,
+                        column.better,
+                        winner,
+                        table.loc[winner, column.name],
+                        table.loc[winner, "failures"],
+                        ";".join(tied),
+                    )
+                )
+        return pd.DataFrame(rows, columns=["metric", "better", "system", "value", "failures", "tied_with"])
+
+    def lengths(self) -> pd.DataFrame:
+        groups = pd.cut(self.clips["text"].str.len(), [0, *LENGTHS.values()], labels=list(LENGTHS))
+        parts = [
+            self._means(comparison, column).assign(length=length, metric=column.name)
+            for length, clips in self.clips.groupby(groups, observed=True)
+            for comparison in [self._comparison(clips)]
+            for column in self._of_clips
+        ]
+        return _stacked(parts, ["length", "metric", "system"]).query("n > 0")
+
+    def drift(self, chunks: pd.DataFrame) -> pd.DataFrame:
+        comparison, parts = self._comparison(self.clips), []
+        for metric, rows in chunks.groupby("metric", sort=False):
+            table = drift.summarise(rows)
+            is_natural = self.clips["system"].reindex(table.index) == self.natural
+            sentences = self.clips["sentence"].reindex(table.index)
+            # A natural clip has no similarity of its own where it is itself the voice to match, and no system could equal it.
+            anchors = table.assign(mean=table["mean"].where(self.clips[metric].reindex(table.index).notna()))[
+                is_natural
+            ]
+            natural = anchors.groupby(sentences).mean().reindex(sentences).set_axis(table.index)[~is_natural]
+            table["natural_slope"], table["offset"] = natural["slope"], table["mean"] - natural["mean"]
+            parts += [comparison.means(table[name]).assign(metric=metric, statistic=name) for name in table]
+        return _stacked(parts, ["metric", "system", "statistic"]).query("n > 0")
+
+    def listeners(self, ratings: pd.Series) -> pd.DataFrame:
+        """Each metric's correlations with the ratings, by utterance and by system."""
+        parts = []
+        for column in self._of_clips:
+            rated = self.clips.assign(**{"rating ": ratings}).dropna(subset=["rating ", column.name])
+            if len(rated) > 2:
+                arrays = (rated[name].to_numpy() for name in ("rating ", column.name, "unit", "system"))
+                truth, values, units, systems = arrays
+                parts.append(agreement(truth, values[None], units, systems, self.seed).assign(metric=column.name))
+        table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=["metric"])
+        return table[["metric", *(name for name in table if not name.startswith(("mse", "metric")))]]
+
+
+def merits(means: pd.Series, column: Column, natural: str | None) -> pd.Series:
+    """By system, turned so that more is better."""
+    if _SIGNS[column.better]:
+        return means * _SIGNS[column.better]
+    return -(means - means.get(natural, np.nan)).abs()
+
+
+def _stacked(parts: Sequence[pd.DataFrame], keys: list[str]) -> pd.DataFrame:
+    order = [*keys, *BOUNDS, "n"]
+    return pd.concat(parts).rename_axis("system").reset_index()[order] if parts else pd.DataFrame(columns=order)

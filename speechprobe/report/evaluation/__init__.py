@@ -1,0 +1,1 @@
+"""The results of `evaluate`, with their tables, figures and page."""

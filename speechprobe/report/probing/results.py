@@ -1,0 +1,114 @@
+"""`Results`: what ``run``, ``select`` and ``compare`` find, in memory and in their folders."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from speechprobe.errors import InputError, Skip
+from speechprobe.probing.baselines import BASELINE
+from speechprobe.report.base import Report
+from speechprobe.report.probing import findings, page
+from speechprobe.report.probing.data import ProbingTables, with_scores
+from speechprobe.report.probing.figures import all_figures
+from speechprobe.report.probing.tables import all_tables
+from speechprobe.report.sheet import Sheet
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from speechprobe.probing.predictions import Predictions
+
+PREDICTIONS = "predictions.parquet"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results(ProbingTables, Report):
+    """The tables of docs/formats.md, with every held-out prediction. It shows its findings when it is printed."""
+
+    held_out: "Predictions | Path | None" = None
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """Every held-out prediction, as in predictions.parquet."""
+        if self.held_out is None:
+            raise InputError("These results hold no predictions.")
+        return pd.read_parquet(self.held_out) if isinstance(self.held_out, Path) else self.held_out.frame()
+
+    def save_data(self, folder: Path) -> None:
+        super().save_data(folder)
+        if self.held_out is not None and not isinstance(self.held_out, Path):
+            self.held_out.write(folder / PREDICTIONS)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        results = super().load(folder)
+        return replace(results, held_out=folder / PREDICTIONS) if (folder / PREDICTIONS).exists() else results
+
+    def tables(self) -> list[Sheet]:
+        return all_tables(self)
+
+    def figures(self) -> Iterator[tuple[str, Callable[..., "Figure"]]]:
+        return all_figures(replace(self, held_out=None))  # figures are drawn in other processes, which need no more
+
+    def html(self) -> str:
+        return page.whole_page(self)
+
+    def lines(self) -> list[str]:
+        return findings.summary(self)
+
+    def _repr_html_(self) -> str:
+        return page.notebook_view(self)
+
+    def _repr_markdown_(self) -> None:
+        return None
+
+
+def merge(parts: Sequence[Results], names: Sequence[str]) -> Results:
+    """Runs share a corpus name if their conditions and every result that both have agree. Others add their folder's."""
+    if len(parts) == 1:
+        return parts[0]
+    claims: dict[tuple[str, str], dict[Any, Any]] = {}
+    tables: dict[str, list[pd.DataFrame]] = {name: [] for name in Results.files()}
+    runs = []
+    for part, folder_name in zip(parts, names, strict=True):
+        renamed = {}
+        for run in part.runs:
+            label, attempt = run["corpus"], 0
+            claimed = _claims(part, run)
+            while any(
+                claims.get((run["command"], label), {}).get(key, value) != value for key, value in claimed.items()
+            ):
+                attempt += 1
+                label = f"{run['corpus']} ({folder_name}{f' {attempt}' if attempt > 1 else ''})"
+            claims.setdefault((run["command"], label), {}).update(claimed)
+            renamed[run["corpus"]] = label
+            runs.append(run | {"corpus": label})
+        for name, collected in tables.items():
+            table = getattr(part, name)
+            collected.append(table.assign(corpus=table["corpus"].map(renamed)) if "corpus" in table else table)
+    identities = ("corpus", "model", "layer", "target", "model_a", "layer_a", "model_b", "layer_b", *Skip._fields)
+    joined = {name: pd.concat(collected, ignore_index=True) for name, collected in tables.items()}
+    distinct = {
+        name: t.drop_duplicates([c for c in identities if c in t]) if len(t) else t for name, t in joined.items()
+    }
+    return Results(runs, **distinct)
+
+
+def _claims(part: Results, run: dict[str, Any]) -> dict[Any, Any]:
+    """What a run says of each model and target. Of the baselines, only those of the labels and audio alone count."""
+    claims: dict[Any, Any] = {"conditions": run["conditions"]}
+    scored = [
+        (part.layers, ["model", "target"], "score"),
+        (part.table if part.table.empty else with_scores(part.table), ["model", "target"], "score"),
+        (part.similarity, ["model_a", "model_b"], "cka"),
+    ]
+    for table, keys, column in scored:
+        if table.empty:
+            continue
+        for key, rows in table[table["corpus"] == run["corpus"]].groupby(keys):
+            if key[0] != f"{BASELINE}random":
+                claims[key] = [f"{value:.4f}" for value in rows[column]]
+    return claims

@@ -1,0 +1,39 @@
+"""The lines and the table that say what a run worked on and what it left out."""
+
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+
+from speechprobe.report.sheet import Cell, Sheet
+
+
+def skipped_sheet(skipped: pd.DataFrame, most: int = 30) -> Sheet:
+    kinds = skipped["reason"].astype(str).str.replace(r"/\S+|-?\d[\d.]*", "", regex=True)
+    groups = sorted((rows for _, rows in skipped.groupby([skipped["stage"], kinds])), key=len, reverse=True)[:most]
+    rows = [[*map(Cell, rows.iloc[0][["stage", "id", "reason"]]), Cell(str(len(rows)))] for rows in groups]
+    return Sheet(
+        "skipped",
+        "Each kind of reason; skipped.csv lists every utterance.",
+        ["stage", "example", "reason", "count"],
+        rows,
+        skipped,
+        3,
+    )
+
+
+def skipped_line(skipped: pd.DataFrame) -> str:
+    if skipped.empty:
+        return "0 utterances skipped."
+    stages = Counter(skipped.drop_duplicates(["id", "stage"])["stage"])
+    counts = ", ".join(f"{stage}: {count}" for stage, count in stages.items())
+    return f"{skipped['id'].nunique()} utterance(s) skipped wholly or in part ({counts})."
+
+
+def run_line(run: dict[str, Any]) -> str:
+    facts = [
+        f"{run['utterances']} utterances",
+        f"{run['speakers']} speakers" if run.get("speakers") else "",
+        *run.get("splits", []),
+    ]
+    return f"{run['corpus']}: {'; '.join(filter(None, facts))}."

@@ -1,0 +1,165 @@
+"""`predict_mos` and `score_mos`: saved MOS predictors on new speech."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Unpack
+
+import pandas as pd
+
+from speechprobe.corpus.ratings import rated_part, scored_part
+from speechprobe.corpus.reading import CorpusLike
+from speechprobe.corpus.recordings import check_audio
+from speechprobe.corpus.records import Corpus
+from speechprobe.engine.job import Job, PathLike
+from speechprobe.extract.checkpoint import ModelLike
+from speechprobe.quality.agreement import agreement
+from speechprobe.quality.mos.cross_validation import systems_of
+from speechprobe.quality.mos.saved import HEARD_DIGITS, SavedPredictor
+from speechprobe.quality.mos.scale import usual_scale
+from speechprobe.report.mos import MosResults
+from speechprobe.report.publishing import open_output, write_report
+from speechprobe.workflows.arguments import check_destination
+from speechprobe.workflows.dataset import grouping_of
+from speechprobe.workflows.request import Options, Request
+
+
+def predict_mos(
+    predictor: PathLike,
+    corpus: CorpusLike,
+    out: PathLike | None = None,
+    *,
+    models: ModelLike | Sequence[ModelLike] = (),
+    seed: int = 0,
+    **options: Unpack[Options],
+) -> pd.DataFrame:
+    """Rate new speech with a predictor that `train_mos` saved.
+
+    Parameters
+    ----------
+    predictor : path
+        The predictor's folder.
+    corpus : path, DataFrame or Corpus
+        Anything that `read_corpus` takes.
+    out : path, optional
+        A CSV file to write.
+    models : list, optional
+        Where the predictor's encoders are now, if they have moved.
+    seed : int
+        Draws the sample that ``limit`` asks for.
+    **options
+        ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+
+    Returns
+    -------
+    DataFrame
+        ``id`` and ``mos`` for each usable utterance. ``attrs["skipped"]`` lists the others.
+
+    Examples
+    --------
+    >>> _ = speechprobe.train_mos("ratings.csv", "wav2vec2", "mos", "predictor", layer="conv3", head="ridge")
+    >>> speechprobe.predict_mos("predictor", "new-audio").columns.tolist()
+    ['id', 'mos']
+    """
+    request = Request("mos predict", locals())
+    read, saved = request.read(corpus), SavedPredictor(predictor, models)
+    check_destination(out, read)
+    with request.job() as job:
+        scores = saved.rate(job, check_audio(job, read))
+        if not scores:
+            raise job.nothing_left()
+    return request.finish_table(pd.DataFrame({"id": list(scores), "mos": list(scores.values())}), job, out, digits=7)
+
+
+def score_mos(
+    predictors: PathLike | Sequence[PathLike],
+    corpora: CorpusLike | Sequence[CorpusLike],
+    label: str = "mos",
+    out: PathLike | None = None,
+    *,
+    models: ModelLike | Sequence[ModelLike] = (),
+    seed: int = 0,
+    **options: Unpack[Options],
+) -> MosResults:
+    """Measure saved predictors' agreement with listeners on rated corpora. Nothing is trained again.
+
+    Parameters
+    ----------
+    predictors : path or list of paths
+        Predictors' folders. A folder of predictors stands for all of them, which gives Tables 2 and 3 of Lan et al.
+    corpora : a corpus, or a list of them
+        Each is scored on its test split, if it has one.
+    label : str
+        The column of ratings.
+    out : path, optional
+        The folder for the tables, figures and report. Without it, nothing is written.
+    models : list, optional
+        Where the predictor's encoders are now, if they have moved.
+    seed : int
+        Draws the sample that ``limit`` asks for.
+    **options
+        ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+
+    Returns
+    -------
+    MosResults
+        With ``scores`` and ``predictions``.
+
+    Examples
+    --------
+    >>> _ = speechprobe.train_mos("ratings.csv", "wav2vec2", "mos", "predictor", layer="conv3", head="ridge")
+    >>> speechprobe.score_mos("predictor", "other-ratings.csv").scores[["level", "n"]]
+           level   n
+    0  utterance  12
+    """
+    request = Request("mos score", locals())
+    folder = open_output(out, "mos score", MosResults.files().values())
+    saved = SavedPredictor.all_in(predictors, models)
+    given = corpora if isinstance(corpora, list | tuple) else [corpora]
+    read = [scored_part(request.read(corpus, average=label)) for corpus in given]
+    names = [corpus.name for corpus in read]
+    scores, predictions = [], []
+    with request.job() as job:
+        for number, (corpus, ratings) in enumerate([rated_part(job, corpus, label) for corpus in read], 1):
+            name = f"{corpus.name} ({number})" if names.count(corpus.name) > 1 else corpus.name
+            for table, clips in _score_corpus(job, saved, replace(corpus, name=name), ratings):
+                scores.append(table)
+                predictions.append(clips)
+        record = request.record(job, label=label, predictors=[predictor.about for predictor in saved.values()])
+        results = MosResults(
+            [record],
+            pd.concat(scores, ignore_index=True),
+            pd.concat(predictions, ignore_index=True),
+            skipped=job.skipped,
+        )
+        if folder:
+            with folder.publishing("mos score") as target:
+                write_report(results, target, job.workers)
+    return results
+
+
+def _score_corpus(
+    job: Job, saved: Mapping[tuple[str, bool], SavedPredictor], corpus: Corpus, ratings: pd.Series
+) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
+    """Each predictor's scores and predictions, on the clips that all of them can rate."""
+    recordings = check_audio(job, corpus)
+    heard = {start for predictor in saved.values() for start in predictor.heard}
+    familiar = sum(recordings.keys[name][:HEARD_DIGITS] in heard for name in recordings.corpus.ids)
+    if familiar:
+        job.note(f"{familiar} clips of {corpus.name} were used in training, so its scores are not held-out ones.")
+    rated = {kind: predictor.rate(job, recordings) for kind, predictor in saved.items()}
+    usable = recordings.keeping(job, set(corpus.ids).intersection(*rated.values())).corpus
+    truth, systems = ratings[usable.ids].to_numpy(), systems_of(usable)
+    units = grouping_of(usable, None, hold_out_sentences=False).units()
+    found = []
+    for (name, finetuned), predictor in saved.items():
+        predicted = pd.Series(rated[name, finetuned])[usable.ids].to_numpy()
+        names = {"predictor": name, "finetuned": finetuned, "corpus": corpus.name}
+        table = agreement(truth, predicted[None], units, systems).assign(**names)
+        if not ratings.between(*predictor.scale).all() or usual_scale(ratings)[1] < predictor.scale[1] / 2:
+            job.note(f"{corpus.name} is not rated on the predictor's scale, so MSE is left out.")
+            table[["mse", "mse_low", "mse_high"]] = float("nan")
+        clips = pd.DataFrame({"id": usable.ids, "rating": truth, "mos": predicted, "system": systems, **names})
+        found.append((table, clips))
+    return found

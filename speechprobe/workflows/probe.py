@@ -1,0 +1,131 @@
+"""`probe`: a study of vectors that were made elsewhere."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from speechprobe.engine.job import Resources
+from speechprobe.errors import InputError, check_known
+from speechprobe.extract.embeddings import Embeddings
+from speechprobe.features.registry import TARGETS
+from speechprobe.probing.labels import Labels
+from speechprobe.probing.probes import ProbeSettings
+from speechprobe.probing.splits import Grouping
+from speechprobe.probing.step import LayerInput
+from speechprobe.probing.study import Study, duration_baseline
+from speechprobe.report.probing.results import Results
+from speechprobe.storage.digest import digest
+from speechprobe.workflows.arguments import as_list
+from speechprobe.workflows.request import Request
+from speechprobe.workflows.targets import COLUMN_FAMILY
+
+_TELLING_WIDTH = 16  # narrower vectors may be equal by chance
+
+
+def probe(
+    layers: Mapping[str, np.ndarray],
+    targets: pd.DataFrame,
+    *,
+    groups: Any = None,
+    test: Any = None,
+    probe: str = "mlp",
+    controls: bool | Sequence[str] = True,
+    seed: int = 0,
+    sentences: Any = None,
+    durations: Any = None,
+    protocol: str = "default",
+    seeds: int = 1,
+    model: str | None = None,
+    **options: Unpack[Resources],
+) -> Results:
+    """Probe your own vectors for each column of a table.
+
+    Parameters
+    ----------
+    layers : dict or Embeddings
+        A (rows, width) array for each layer name.
+    targets : DataFrame
+        A column for each target, with its rows in the same order. Text, categories and booleans are classes.
+    groups : sequence, optional
+        Each row's speaker. Groups do not cross splits.
+    test : boolean sequence, optional
+        Marks the test rows. Without it, folds are used.
+    probe : {"mlp", "ridge", "deep"}
+        The kind of probe.
+    protocol : {"default", "paper"}
+        "paper" follows the probing paper's training.
+    seeds : int
+        How many times each probe is trained.
+    controls : bool or list
+        Turns the baselines on or off, or lists further ones: "shuffled", "mdl".
+    seed : int
+        For samples, splits and probes.
+    sentences : sequence, optional
+        Each row's sentence. Without it, rows with identical vectors count as one sentence.
+    durations : sequence, optional
+        Each row's seconds, for the duration baseline. By default a ``total_duration`` target serves.
+    model : str, optional
+        The name under which the layers are reported.
+    **options
+        ``cache``, ``jobs``, ``device``, ``ray`` and ``weights``. Nothing is cached unless ``cache`` is given.
+
+    Returns
+    -------
+    Results
+        As from `run`.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> noise, signal = np.random.default_rng(0).normal(size=(2, 200, 8))
+    >>> targets = pd.DataFrame({"rate": signal[:, 0]})
+    >>> results = speechprobe.probe({"early": noise, "late": signal}, targets, groups=np.arange(200) % 10)
+    >>> results.best_layers["layer"].item()
+    'late'
+    """
+    request = Request("probe", locals(), Resources)
+    settings = ProbeSettings(probe, protocol, seed, seeds)
+    extra = [] if isinstance(controls, bool) else as_list(controls)
+    check_known("control", extra, ["shuffled", "mdl"])
+    if not isinstance(layers, Mapping) or not layers:
+        raise InputError("layers must map at least one layer name to a (rows, width) array.")
+    frame = pd.DataFrame(targets)
+    if "id" in frame:
+        frame = frame.set_index("id")
+    if isinstance(layers, Embeddings) and frame.index.name == "id" and list(frame.index) != list(layers.ids):
+        raise InputError(
+            "The targets' ids differ from the embeddings'. Use targets.set_index('id').loc[embeddings.ids]."
+        )
+    labels, first = Labels.from_frame(frame), np.asarray(next(iter(layers.values())))
+    width = first.shape[1] if first.ndim == 2 else 1
+    if sentences is None and width >= _TELLING_WIDTH and len(first) == len(frame):
+        sentences = _repeated_rows(first, groups)
+    grouping = Grouping.of(len(frame), groups, sentences, test)
+    families = {name: TARGETS[name].family if name in TARGETS else COLUMN_FAMILY for name in labels.names}
+    rows = pd.DataFrame({"id": frame.index.astype(str)})
+    study = Study("arrays", labels, families, grouping, settings, rows, np.arange(len(frame)))
+    name, inputs = model or getattr(layers, "model", "embeddings"), []
+    for number, layer in enumerate(layers):
+        key = digest(np.asarray(layers[layer]) if options.get("cache") else number)
+        inputs.append(LayerInput(name, str(layer), key, partial(layers.__getitem__, layer)))
+    if controls is not False:
+        inputs.append(study.random_baseline(width))
+        seconds = np.asarray(frame.get("total_duration", np.nan) if durations is None else durations, float)
+        if seconds.shape == (len(frame),) and (seconds > 0).all():
+            inputs.append(duration_baseline(seconds))
+        elif durations is not None:
+            raise InputError("durations needs a positive number of seconds for each row.")
+    with tempfile.TemporaryDirectory() as scratch, request.job(default_cache=scratch) as job:
+        tables = study.run(job, inputs, extra, show_mean=controls is not False)
+        return Results([request.record(job, models=[{"name": name}], **study.describe())], **tables)
+
+
+def _repeated_rows(vectors: np.ndarray, groups: Any) -> list[str] | None:
+    """A name for each distinct vector, if some recur and they are not simply one for each group."""
+    names = [digest(row) for row in vectors]
+    group_count = 0 if groups is None else len(set(np.asarray(groups, object).tolist()))
+    return None if len(set(names)) in (len(names), group_count) else names

@@ -1,0 +1,98 @@
+"""`load_results` and `make_report`: saved results, read back, merged and drawn again."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from speechprobe.engine.job import PathLike
+from speechprobe.engine.workers import Workers
+from speechprobe.errors import InputError
+from speechprobe.report.base import Report, read_record
+from speechprobe.report.evaluation.results import Evaluation
+from speechprobe.report.mos import MosResults
+from speechprobe.report.probing.results import Results, merge
+from speechprobe.report.publishing import open_output, write_report
+
+_CLASSES: dict[str, type[Report]] = {"evaluate": Evaluation, "mos train": MosResults, "mos score": MosResults}
+
+
+def load_results(*folders: PathLike) -> Any:
+    """Read the results that a command wrote.
+
+    Parameters
+    ----------
+    *folders : path
+        One folder from any command. Several from `run`, `select_layer`, `compare` or `make_report` are merged.
+
+    Returns
+    -------
+    Results, MosResults or Evaluation
+        What the command itself returned.
+
+    Examples
+    --------
+    >>> _ = speechprobe.run("ratings.csv", "wav2vec2", "study", targets="mos", layers="conv2")
+    >>> speechprobe.load_results("study").run["request"]["targets"]
+    'mos'
+    """
+    return _merged(folders)
+
+
+def make_report(
+    runs: PathLike | Report | Sequence[PathLike | Report], out: PathLike, *, jobs: int | None = None
+) -> Any:
+    """Merge results, and write their tables, figures and report.html. No model or probe runs.
+
+    Parameters
+    ----------
+    runs : path, results, or a list of them
+        What `load_results` takes, or what it gives.
+    out : path
+        The folder to write.
+    jobs : int, optional
+        How many cores draw the figures. By default all.
+
+    Returns
+    -------
+    Results, MosResults or Evaluation
+        The merged results.
+
+    Examples
+    --------
+    >>> first = speechprobe.run("ratings.csv", "wav2vec2", targets="mos", layers="conv2")
+    >>> second = speechprobe.run("ratings.csv", "wav2vec2", targets="register", layers="conv2")
+    >>> speechprobe.make_report([first, second], "merged").best_layers["target"].tolist()
+    ['mos', 'register']
+    """
+    given = [runs] if isinstance(runs, str | os.PathLike | Report) else list(runs)
+    if any(not isinstance(run, Report) and Path(run).resolve() == Path(out).resolve() for run in given):
+        raise InputError(f"{out} is one of the runs to read. Choose another --out.")
+    results = _merged(given)
+    if isinstance(results, Results):
+        results = replace(results, held_out=None)
+    folder = open_output(out, "report", results.files().values())
+    assert folder is not None
+    with closing(Workers(jobs)) as workers, folder.publishing("report") as target:
+        write_report(results, target, workers)
+    return results
+
+
+def _merged(runs: Sequence[PathLike | Report]) -> Report:
+    if not runs:
+        raise InputError("Name at least one folder of results.")
+    parts: list[Any] = []
+    names = []
+    for number, run in enumerate(runs, 1):
+        if isinstance(run, Report):
+            parts.append(run)
+            names.append(f"run {number}")
+        else:
+            command = read_record(Path(run)).get("command", "")
+            parts.append(_CLASSES.get(command, Results).load(Path(run)))
+            names.append(Path(run).absolute().name)
+    if len(parts) > 1 and not all(isinstance(part, Results) for part in parts):
+        raise InputError("Only the results of run, select and compare can be merged. Give any other folder alone.")
+    return merge(parts, names)

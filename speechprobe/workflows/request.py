@@ -1,0 +1,117 @@
+"""What a command was asked to do: its arguments, read in one way and recorded whole."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from speechprobe.corpus.reading import CorpusLike, read_corpus
+from speechprobe.corpus.records import Corpus
+from speechprobe.engine.job import Job, PathLike, Resources
+from speechprobe.engine.record import run_record
+from speechprobe.errors import InputError
+from speechprobe.features.settings import Thresholds
+from speechprobe.storage.sheets import write_csv
+
+_PATHS = "corpus corpora test out export alignments lexicon natural texts prompt predictor predictors sentences".split()
+
+
+class ReadingOptions(Resources, total=False):
+    """The keywords of `read_corpus` that every command with a corpus takes, beside the resources."""
+
+    speakers: str | list[str] | None
+    language: str | None
+    allow_commands: bool
+    sample_rate: int | None
+
+
+class Options(ReadingOptions, total=False):
+    """With a limit on the number of utterances. `evaluate` limits sentences instead."""
+
+    limit: int | None
+
+
+class TargetOptions(Options, total=False):
+    """With the fields of `Thresholds`."""
+
+    pitch_floor: float
+    pitch_ceiling: float
+    silence: float
+    long_silence: float
+
+
+class Request:
+    """``arguments`` is the command function's ``locals()`` on entry, and ``known`` the type of its ``**options``."""
+
+    def __init__(self, command: str, arguments: Mapping[str, Any], known: type = Options):
+        self.command, self._arguments = command, dict(arguments)
+        self._options = self._arguments.pop("options", {})
+        unexpected = [name for name in self._options if name not in known.__annotations__]
+        if unexpected:
+            raise TypeError(f"{command} got an unexpected keyword argument {unexpected[0]!r}")
+
+    def job(self, default_cache: str | None = None) -> Job:
+        resources = self._given(*Resources.__annotations__)
+        resources["cache"] = resources.get("cache") or default_cache
+        return Job(**resources)
+
+    def read(self, source: CorpusLike, **how: Any) -> Corpus:
+        """``how`` holds further keywords of `read_corpus`."""
+        options = self._given("limit", "speakers", "language", "allow_commands", "sample_rate")
+        return read_corpus(source, seed=self._arguments["seed"], **options | how)
+
+    def read_test(self, **how: Any) -> Corpus | None:
+        """The test corpus, which has its own limit and keeps all its speakers."""
+        source, limit = self._arguments["test"], self._arguments["test_limit"]
+        if source is not None:
+            return self.read(source, limit=limit, speakers=None, **how)
+        if limit is not None:
+            raise InputError("--test-limit needs --test.")
+        return None
+
+    def thresholds(self) -> Thresholds:
+        given = self._arguments["thresholds"]
+        thresholds = Thresholds(**given) if isinstance(given, Mapping) else given  # a run record holds a dict
+        return replace(thresholds, **self._given(*(field.name for field in fields(Thresholds))))
+
+    def record(self, job: Job | None, **facts: Any) -> dict[str, Any]:
+        """The run record. Its ``request`` can be passed to the same function again."""
+        arguments = self._arguments | self._options
+        request = {name: _as_json(value, is_path=name in _PATHS) for name, value in arguments.items()}
+        return run_record(self.command, request, job, {"working_folder": os.getcwd(), **facts})
+
+    def finish_table(
+        self, table: pd.DataFrame, job: Job, out: PathLike | None, digits: int | None = None
+    ) -> pd.DataFrame:
+        """For a command whose result is one table: attach the record and what was skipped, and write it if asked."""
+        table.attrs |= {"skipped": job.skipped.to_dict("records"), "run": self.record(job)}
+        if out is not None:
+            write_csv(table, Path(out), digits)
+        return table
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        return {name: self._options[name] for name in names if name in self._options}
+
+
+def _as_json(value: Any, is_path: bool) -> Any:
+    """Paths become absolute. What exists only in memory, such as arrays or a module, is named by its type."""
+    if isinstance(value, os.PathLike) or (is_path and isinstance(value, str)):
+        is_a_name = isinstance(value, str) and not os.path.exists(os.path.expanduser(value))
+        return value if is_a_name else os.path.abspath(os.path.expanduser(value))
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Corpus) and value.source:
+        return {"source": str(value.source), "readings": list(value.readings)}
+    if isinstance(value, Thresholds):
+        return asdict(value)
+    if isinstance(value, Mapping) and all(isinstance(item, int | float) for item in value.values()):
+        return dict(value)
+    if isinstance(value, list | tuple):
+        return [_as_json(item, is_path) for item in value]
+    return {"in_memory": type(value).__name__}

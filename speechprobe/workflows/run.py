@@ -1,0 +1,139 @@
+"""`run`: from a corpus and models to loss tables, figures and a report."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from speechprobe.corpus.alignment.step import AlignedCorpus
+from speechprobe.corpus.reading import CorpusLike
+from speechprobe.corpus.splitting import assign_splits
+from speechprobe.engine.job import PathLike
+from speechprobe.errors import check_known
+from speechprobe.extract.checkpoint import ModelLike
+from speechprobe.extract.extraction import Pooling
+from speechprobe.features.settings import Thresholds
+from speechprobe.probing.probes import ProbeSettings
+from speechprobe.probing.study import CONTROLS
+from speechprobe.report.probing.results import PREDICTIONS, Results
+from speechprobe.report.publishing import open_output, write_report
+from speechprobe.storage.sheets import write_csv
+from speechprobe.workflows.arguments import as_list, shard_of
+from speechprobe.workflows.dataset import Dataset, grouping_of
+from speechprobe.workflows.request import Request, TargetOptions
+from speechprobe.workflows.targets import Targets
+
+
+def run(
+    corpus: CorpusLike,
+    models: ModelLike | Sequence[ModelLike],
+    out: PathLike | None = None,
+    *,
+    targets: str | Sequence[str] | None = None,
+    test: CorpusLike | None = None,
+    test_limit: int | None = None,
+    holdout: int | None = None,
+    group: str | None = None,
+    probe: str = "mlp",
+    protocol: str = "default",
+    controls: str | Sequence[str] | None = None,
+    seed: int = 0,
+    seeds: int = 1,
+    layers: str | Sequence[str] | None = None,
+    pooling: str = "mean",
+    precision: str = "exact",
+    alignments: PathLike | None = None,
+    lexicon: PathLike | None = None,
+    min_confidence: float | None = None,
+    thresholds: Thresholds = Thresholds(),
+    shard: str | None = None,
+    **options: Unpack[TargetOptions],
+) -> Results:
+    """Probe every layer of the models for the targets.
+
+    Parameters
+    ----------
+    corpus : path, DataFrame or Corpus
+        Anything that `read_corpus` takes.
+    models : str, path, Encoder, or a list of them
+        Short names, Hugging Face ids or local checkpoints.
+    out : path, optional
+        The folder for the tables, figures and report. Without it, nothing is written.
+    targets : str or list, optional
+        Targets, families, metrics or the corpus's own columns. By default all 48 built-in targets.
+    test : path, DataFrame or Corpus, optional
+        Test on this corpus.
+    test_limit : int, optional
+        Sample this many utterances of the test corpus.
+    holdout : int, optional
+        Test on this many utterances of the same speakers.
+    group : str, optional
+        The column whose values must not cross splits. By default the speaker.
+    probe : {"mlp", "ridge", "deep"}
+        The kind of probe.
+    protocol : {"default", "paper"}
+        "paper" follows the probing paper's training.
+    seeds : int
+        How many times each probe is trained.
+    controls : str or list, optional
+        Any of "untrained", "shuffled" and "mdl", beside the standard baselines.
+    seed : int
+        For samples, splits and probes.
+    layers : str or list, optional
+        Names, patterns or ranges, such as "layer7", "conv*" or "layer3..layer9". By default all.
+    pooling : str
+        "mean", "word" or "phone", each with "+std" for the standard deviation too.
+    precision : {"exact", "fast"}
+        "fast" allows an error of 1e-2 in the vectors.
+    alignments : path or "builtin", optional
+        A folder of TextGrids. By default the corpus's own, or else the built-in aligner.
+    min_confidence : float, optional
+        The built-in aligner's results that score lower are dropped.
+    lexicon : path, optional
+        A file of word-complexity ratings.
+    thresholds : Thresholds
+        The pitch range and the silence lengths. Its fields can also be given as keywords.
+    shard : str, optional
+        "I/N" only fills the cache, for part I of N of the corpus.
+    **options
+        ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+
+    Returns
+    -------
+    Results
+        With ``table``, ``best_layers`` and ``predictions``. A shard gives empty results.
+
+    Examples
+    --------
+    >>> results = speechprobe.run("ratings.csv", "wav2vec2", targets="mean_pitch,mos", layers="conv2..conv4")
+    >>> results.best_layers[["target", "metric"]]
+           target metric
+    0  mean_pitch     r2
+    1         mos     r2
+    """
+    request = Request("run", locals(), TargetOptions)
+    settings, how, controls = ProbeSettings(probe, protocol, seed, seeds), Pooling.named(pooling), as_list(controls)
+    check_known("control", controls, CONTROLS)
+    files = ["results.csv", "best_layers.csv", "targets.csv", PREDICTIONS]
+    folder = open_output(out, "run", files)
+    with request.job() as job:
+        divided = assign_splits(job, request.read(corpus), request.read_test(), holdout, seed)
+        speech = AlignedCorpus(job, divided, alignments, min_confidence, how.unit, shard_of(divided, shard))
+        wanted = Targets(speech, as_list(targets), request.thresholds(), lexicon)
+        grouping_of(divided, group).split(seed)  # a corpus that cannot be split is refused before the long work
+        dataset = Dataset(speech, models, how, as_list(layers), precision)
+        if shard:
+            for model in dataset.probed_models(seed, "untrained" in controls):
+                dataset.extract(model)
+            dataset.extract_log_mel()
+            wanted.table()
+            return Results([], skipped=job.skipped)
+        study, inputs = dataset.study(wanted, group, settings, "untrained" in controls)
+        tables = study.run(job, inputs, controls)
+        record = request.record(job, **dataset.describe(study, wanted, group), controls=controls)
+        results = Results([record], skipped=job.skipped, **tables)
+        if folder:
+            with folder.publishing("run") as target:
+                write_report(results, target, job.workers)
+                values = study.labels.to_frame().drop(columns=study.rows.columns, errors="ignore")
+                write_csv(study.rows.join(values), target / "targets.csv")
+    return results

@@ -1,0 +1,130 @@
+"""`run` from end to end."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import speechprobe
+from tests.builders import voice, voiced_corpus, write_audio, write_text
+
+
+def test_the_main_job_on_real_speech(data, checkpoint, model, cli, tmp_path):
+    arguments = (
+        "run",
+        data / "speechocean762/scores.csv",
+        "--limit",
+        48,
+        "--model",
+        model,
+        "--model",
+        checkpoint("bert"),
+    )
+    status, output, _ = cli(*arguments, "--layers", "conv7,layer2", "--out", tmp_path)
+    assert status == 0
+    skipped = pd.read_csv(tmp_path / "skipped.csv")
+    assert set(skipped["stage"]) == {"align", "text"}
+    assert output.splitlines()[-1].startswith(f"{skipped['id'].nunique()} utterance(s) skipped")
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert (
+        list(table.columns[:12])
+        == "model layer target family probe mse r2 r2_low r2_high accuracy n_train n_test".split()
+    )
+    assert table.groupby(["model", "layer"]).size().tolist() == [48] * 7
+    assert (table["r2"].notna() | table["accuracy"].notna() | table["flag"].notna()).all()
+    assert table.groupby("target")["n_test"].nunique().eq(1).all()
+    described = json.loads((tmp_path / "run.json").read_text())
+    assert (described["aligner"], described["splits"]) == ("pocketsphinx 5.1.1", ["5 folds, holding out speakers"])
+    assert {"curves_text.pdf", "curves_acoustic_1col.png", "overview.png"} <= {
+        path.name for path in (tmp_path / "figures").iterdir()
+    }
+    assert (tmp_path / "tables/against_text_model.tex").exists()
+
+
+def test_a_second_run_computes_nothing(manifest, model, cli, tmp_path, monkeypatch):
+    arguments = (
+        "run",
+        manifest,
+        "--model",
+        model,
+        "--targets",
+        "height,mean_pitch",
+        "--layers",
+        "conv7",
+        "--out",
+        tmp_path,
+    )
+    assert cli(*arguments)[0] == 0
+    before = (tmp_path / "results.csv").read_bytes()
+    monkeypatch.setattr("speechprobe.engine.stage._attempt", lambda *_: pytest.fail("a step was computed"))
+    monkeypatch.setattr("speechprobe.extract.loading.load", lambda *_: pytest.fail("a model was loaded"))
+    assert cli(*arguments)[0] == 0
+    assert (tmp_path / "results.csv").read_bytes() == before
+
+
+def test_bad_files_are_named_and_the_run_goes_on(model, cli, tmp_path):
+    manifest = voiced_corpus(tmp_path / "audio", 4, 4)
+    write_text(tmp_path / "audio/corrupt.wav", "not audio at all")
+    write_text(tmp_path / "audio/empty.wav", "")
+    write_audio(tmp_path / "audio/silent.wav", np.zeros(8000))
+    write_audio(tmp_path / "audio/short.wav", voice(0.01))
+    shutil.copy(tmp_path / "audio/u0.wav", tmp_path / "audio/copy.wav")
+    bad = {
+        "corrupt": "corrupt",
+        "empty": "empty",
+        "silent": "silent",
+        "short": "too short",
+        "gone": "not found",
+        "copy": "copy of u0",
+    }
+    write_text(manifest, manifest.read_text() + "".join(f"{name}.wav,0001,1,low\n" for name in bad))
+    status, output, _ = cli(
+        "run", manifest, "--model", model, "--targets", "mean_pitch", "--probe", "ridge", "--out", tmp_path / "out"
+    )
+    assert (status, output.splitlines()[-1][:14]) == (0, "6 utterance(s)")
+    reasons = pd.read_csv(tmp_path / "out/skipped.csv").groupby("id")["reason"].first()
+    assert all(cause in reasons[name] for name, cause in bad.items())
+    assert set(pd.read_csv(tmp_path / "out/results.csv")["n_test"]) == {16}
+
+
+def test_given_splits_are_kept(manifest, model):
+    frame = pd.read_csv(manifest, dtype=str).assign(path=lambda rows: [manifest.parent / path for path in rows["path"]])
+    held = frame["speaker"] >= "0005"
+
+    def tested(corpus, **options):
+        results = speechprobe.run(corpus, model, targets="height", layers="conv7", probe="ridge", **options)
+        return set(results.predictions["id"])
+
+    expected = {f"u{row}" for row in frame.index[held]}
+    assert tested(frame.assign(split=np.where(held, "test", "train"))) == expected
+    assert tested(frame.assign(split=np.select([held, frame["speaker"] == "0000"], ["test", "dev"], ""))) == expected
+    assert tested(frame, test=frame[held]) == expected
+    assert len(tested(frame, holdout=16)) == 16
+
+
+def test_the_untrained_control_has_other_weights(manifest, model):
+    table = speechprobe.run(
+        manifest, model, targets="height", layers="conv7", probe="ridge", controls="untrained"
+    ).table
+    scores = table.set_index("model")["r2"]
+    assert abs(scores["baseline:untrained:small-wav2vec2"] - scores["small-wav2vec2"]) > 1e-4
+    assert scores["baseline:log-mel"] > 0.8 > scores["baseline:duration"]
+
+
+@pytest.mark.parametrize("family", ["whisper", "audio-albert", "encodec", "xcodec-wavlm"])
+def test_other_families_run_and_select(family, checkpoint, manifest, model):
+    corpus = speechprobe.read_corpus(manifest, limit=16)
+    results = speechprobe.run(corpus, [checkpoint(family), model], targets="height", probe="ridge")
+    assert results.best_layers["score"].notna().tolist() == [True, True]
+    assert len(speechprobe.figures.curves(results).axes) == 1
+    assert speechprobe.select_layer(corpus, checkpoint(family), "height", probe="ridge").layers["saved"].sum() == 1
+
+
+def test_text_targets_are_left_out_when_sentences_are_too_few_to_hold_out(manifest, model):
+    frame = pd.read_csv(manifest).assign(path=lambda rows: [manifest.parent / path for path in rows["path"]])
+    frame["text"] = np.where(frame["register"] == "high", "Dogs chase cats.", "Run now.")
+    results = speechprobe.run(frame, model, targets="total_nouns,height", layers="conv2", probe="ridge")
+    assert results.best_layers["score"].notna().tolist() == [False, True]
+    assert "too few sentences" in results.runs[0]["notes"][0]
