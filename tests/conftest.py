@@ -81,7 +81,9 @@ def browse():
 
     faults = []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
+        no_lookups = "--host-resolver-rules=MAP * ~NOTFOUND"  # Chromium itself would look for Google's hosts
+        browser = playwright.chromium.launch(executable_path=chromium, args=[no_lookups])
+        page = browser.new_context(offline=True).new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))

@@ -102,7 +102,7 @@ def _ranking(
     losses = table["validation_loss"]
     return table.assign(
         metric="accuracy" if is_class else "spearman",
-        rank=losses[table["kind"] == "layer"].rank(settings="first"),
+        rank=losses[table["kind"] == "layer"].rank(method="first"),
         tied_with_best=table["layer"].isin(verdict["tied_layers"].split(";")),
         saved=table["layer"] == (WEIGHTED if len(single) > 1 and losses[WEIGHTED] < losses[chosen] else chosen),
         flag=verdict["flag"],

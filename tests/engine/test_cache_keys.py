@@ -14,6 +14,8 @@ from speechprobe.storage.cache import Store
 from speechprobe.storage.shards import read_index
 from tests.builders import write_grid
 
+pytestmark = pytest.mark.slow
+
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
 SPEECH = Path(speechprobe.__file__).parent / "extract/check.flac"
 

@@ -14,6 +14,8 @@ import speechprobe
 from speechprobe.extract.extraction import Extraction
 from tests.builders import write_text
 
+pytestmark = pytest.mark.slow
+
 STUDY = {"targets": ["mean_pitch", "height"], "layers": ["conv7", "layer2"]}
 
 

@@ -50,6 +50,7 @@ def test_edited_audio_and_new_weights_are_never_served_stale(model, tmp_path, ex
     assert np.allclose(speechprobe.embed(tmp_path / "audio", own)["layer2"], second["layer2"] + 1, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_changed_transcript_is_never_served_stale(checkpoint, tmp_path):
     write_audio(tmp_path / "a.wav")
     found = []
@@ -93,6 +94,7 @@ def long_job(tmp_path_factory):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_orphans_and_resumes_to_the_same_result(long_job, tmp_path, stop):
     arguments = (
         "features",
@@ -126,6 +128,7 @@ def test_a_stopped_run_leaves_no_orphans_and_resumes_to_the_same_result(long_job
     )
 
 
+@pytest.mark.slow
 def test_two_jobs_share_one_cache(manifest, model, tmp_path):
     jobs = [
         start_cli("extract", manifest, "--model", model, "--cache", tmp_path, "--export", tmp_path / f"{n}.npz")

@@ -44,6 +44,7 @@ def test_vectors_and_frames_match_the_publisher(audio_model):
         assert abs(len(expected[layer.name]) * layer.hop - 6.31) < 0.1, layer
 
 
+@pytest.mark.slow
 def test_a_vector_depends_on_its_utterance_alone(audio_model, tmp_path):
     path, encoder = audio_model
     clips = {f"u{n}": voice(seconds, 100 + 40 * n, encoder.rate) for n, seconds in enumerate((0.5, 1.7, 0.9))}
@@ -69,6 +70,7 @@ def test_the_shortest_input_works_and_a_shorter_one_is_named(audio_model):
         assert f"too short: {shortest - 1} samples" in found.skipped["reason"].item()
 
 
+@pytest.mark.slow
 def test_long_audio_is_windowed_and_pooled_by_frame_count(audio_model):
     path, encoder = audio_model
     rate = encoder.rate
@@ -83,6 +85,7 @@ def test_long_audio_is_windowed_and_pooled_by_frame_count(audio_model):
     assert_close(found, {name: torch.cat([s.mean(0), s.std(0, correction=0)]) for name, s in expected.items()})
 
 
+@pytest.mark.slow
 def test_stereo_at_another_rate_is_downmixed_and_resampled(audio_model, tmp_path):
     path, encoder = audio_model
     channels = np.stack([voice(1, 120, 44100), voice(1, 210, 44100, seed=1)], 1)
@@ -134,6 +137,7 @@ def test_the_encoder_runs_no_further_than_the_layers_asked_for(model):
     assert reached == [1]
 
 
+@pytest.mark.slow
 def test_the_plain_model_gives_gradients(audio_model):
     encoder = speechprobe.load_encoder(audio_model[0], device="cpu", tuned=False)
     last = encoder.layer_names[-1]

@@ -153,6 +153,7 @@ def text_targets(texts, **options):
     return speechprobe.compute_features(frame, "text", **options).drop(columns="id").to_dict("records")
 
 
+@pytest.mark.slow
 def test_text_targets_of_a_plain_sentence():
     sentence = "She quickly opened the old door, and Mary saw the garden."
     plain, lower, capitals = text_targets([sentence, sentence.lower(), sentence.upper()])
@@ -174,12 +175,14 @@ def test_text_targets_of_a_plain_sentence():
     }
 
 
+@pytest.mark.slow
 def test_tense_is_that_of_the_first_main_clauses_finite_verb():
     texts = ["She has eaten.", "They were running.", "When he left, nobody knows.", "We will go.", "A red door."]
     tenses = [row["tense"] if isinstance(row["tense"], str) else None for row in text_targets(texts)]
     assert tenses == ["present", "past", "present", None, None]
 
 
+@pytest.mark.slow
 def test_a_lexicon_overrules_the_estimate_where_it_has_the_word(tmp_path):
     lexicon = write_text(tmp_path / "words.csv", "word;rating\r\nCat;2,5\r\ndog;6\r\n", "utf-8-sig")
     easy, hard = (row["word_complexity"] for row in text_targets(["house", "perspicacious"]))

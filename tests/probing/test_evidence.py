@@ -58,6 +58,7 @@ def test_a_planted_layer_is_found_with_its_twin_and_the_rest_are_flagged(probe):
 
 
 @PROBES
+@pytest.mark.slow
 def test_a_label_that_is_random_per_speaker_cannot_be_read_from_the_speakers_identity(probe):
     random = np.random.default_rng(0)
     vectors = random.normal(size=(30, 64))[SPEAKERS] + 0.1 * random.normal(size=(360, 64))
@@ -93,6 +94,7 @@ def test_a_text_target_cannot_be_won_by_memorising_shared_sentences(probe, test)
 
 
 @pytest.mark.parametrize("tested_speakers", [6, 15])
+@pytest.mark.slow
 def test_the_interval_covers_the_score_on_a_large_fresh_sample(tested_speakers):
     def draw(random, speakers):
         owner = np.repeat(np.arange(speakers), 10)
@@ -131,6 +133,7 @@ def test_the_best_layers_score_uses_each_folds_choice_and_not_the_luckiest_layer
 
 
 @PROBES
+@pytest.mark.slow
 def test_shuffled_labels_description_length_and_seeds(probe):
     random = np.random.default_rng(0)
     signal = random.normal(size=360)

@@ -43,6 +43,7 @@ def scorer(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["dnsmos", "distillmos", "audiobox", "whisqa", "resemblyzer", "lufs", "sibilance"])
+@pytest.mark.slow
 def test_a_metric_agrees_with_its_makers_code(name, scorer):
     samples = np.concatenate([SPEECH, SPEECH[::-1] / 2, voice(3)]) if name in ("distillmos", "audiobox") else SPEECH
     expected = makers.load(name)(samples, 16000)
@@ -59,6 +60,7 @@ def test_metrics_without_a_package_give_their_makers_values(name, expected, scor
     assert scorer(name).score("cpu", SPEECH, 16000) == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_dnsmos_hears_the_windows_that_its_own_script_drops(scorer):
     clean = np.resize(SPEECH, 30 * 16000)
     noisy = clean + np.random.default_rng(0).normal(0, 0.1, len(clean)).astype(np.float32) * (
@@ -71,6 +73,7 @@ def test_dnsmos_hears_the_windows_that_its_own_script_drops(scorer):
     assert dnsmos.score("cpu", part, 16000) == pytest.approx(np.mean(windows, 0), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_limited_model_hears_all_of_a_long_clip(scorer):
     lufs = scorer("lufs")
     quiet_end = np.concatenate([voice(2), voice(2) / 10])
@@ -80,6 +83,7 @@ def test_a_limited_model_hears_all_of_a_long_clip(scorer):
     )
 
 
+@pytest.mark.slow
 def test_squim_is_not_swapped(scorer, tmp_path):
     from torchaudio.models import squim_objective_base
 
@@ -115,6 +119,7 @@ def test_wespeaker_gets_kaldi_banks_without_their_mean(scorer, tmp_path):
     assert scorer("wespeaker", True).score("cpu", voice(), 16000) == pytest.approx(banks.var(1), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_speechlmscore_is_the_mean_surprise_at_layer_six_units(scorer, tmp_path):
     from sklearn.cluster import KMeans
 
@@ -136,6 +141,7 @@ def test_speechlmscore_is_the_mean_surprise_at_layer_six_units(scorer, tmp_path)
     assert METRICS["speechlmscore"].columns[0].better == "lower"
 
 
+@pytest.mark.slow
 def test_an_adapter_with_conflicting_pins_runs_apart_and_survives_a_crash(tmp_path, monkeypatch):
     adapter = """
 import os, numpy
@@ -171,6 +177,7 @@ def test_supplied_weights_are_checked_and_recorded(tmp_path):
     assert Scorer.find(metric, tmp_path, tmp_path).identity()["sha256"] == {"a.pt": checksum}
 
 
+@pytest.mark.slow
 def test_the_default_panel_needs_only_packages_and_the_hub(cli):
     for metric in map(METRICS.get, PANELS["default"]):
         assert (metric.real_weights, metric.commercial, metric.environment) == (True, True, ())

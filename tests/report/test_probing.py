@@ -37,6 +37,7 @@ def folder(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_a_saved_report_reads_back_and_redraws(folder):
     results = speechprobe.load_results(folder)
     assert results.table["target"].unique().tolist() == [*HOSTILE, "mean_pitch"]
@@ -50,6 +51,7 @@ def test_a_saved_report_reads_back_and_redraws(folder):
     assert "<img" not in results._repr_html_()
 
 
+@pytest.mark.slow
 def test_the_best_cell_is_marked(folder):
     table = pd.read_csv(folder / "tables/loss__two-_acoustic.csv").iloc[0]
     assert table["best"] == table["chosen"] == "layer1"
@@ -57,12 +59,14 @@ def test_the_best_cell_is_marked(folder):
     assert rf"\textbf{{{table['layer1']:.5f}\dag{{}}}}" in (folder / "tables/loss__two-_acoustic.tex").read_text()
 
 
+@pytest.mark.slow
 def test_runs_under_other_conditions_are_not_merged_as_one(tmp_path):
     first, second, deeper = simulated(["y"], "m"), simulated(["y"], "m", noise=5), simulated(["y"], "m", 4)
     merged = speechprobe.make_report([first, second, deeper, first], tmp_path)
     assert merged.best_layers["corpus"].tolist() == ["arrays", "arrays (run 2)", "arrays (run 3)"]
 
 
+@pytest.mark.slow
 def test_losses_relative_to_the_text_model(tmp_path):
     speech, text = (
         simulated(["tree_depth", "total_nouns", "total_verbs"], *model) for model in (("speech", 3, 2), ("text", 4, 1))

@@ -33,6 +33,7 @@ def test_any_flipped_bit_or_truncation_is_detected(tmp_path_factory, position, b
         lambda data: data[:40000] + b"\x55" + data[40001:],
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_cache_is_recomputed(manifest, model, tmp_path, spoil):
     clean = dict(speechprobe.embed(manifest, model, cache=tmp_path))
     for shard in tmp_path.rglob("*.safetensors"):

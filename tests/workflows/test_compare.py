@@ -2,6 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.slow
 
 
 def test_compare_covers_every_pair_of_layers(manifest, model, checkpoint, cli, tmp_path):

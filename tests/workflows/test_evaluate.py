@@ -18,6 +18,8 @@ from speechprobe.resident import _loaded
 from tests import makers
 from tests.builders import voice, write_audio, write_text
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "=<b>A_$1%"
 TEXTS = ["Short one.", "A sentence of middling length, which runs on past fifty characters.", "It is long. " * 15]
 

@@ -16,6 +16,8 @@ from speechprobe.quality.mos import training
 from speechprobe.quality.mos.heads import AttentionHead
 from tests.builders import voice, write_audio
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = [
     "wav2vec2",
     "wavlm",

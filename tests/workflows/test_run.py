@@ -64,6 +64,7 @@ def test_a_second_run_computes_nothing(manifest, model, cli, tmp_path, monkeypat
     assert (tmp_path / "results.csv").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_bad_files_are_named_and_the_run_goes_on(model, cli, tmp_path):
     manifest = voiced_corpus(tmp_path / "audio", 4, 4)
     write_text(tmp_path / "audio/corrupt.wav", "not audio at all")
@@ -114,6 +115,7 @@ def test_the_untrained_control_has_other_weights(manifest, model):
 
 
 @pytest.mark.parametrize("family", ["whisper", "audio-albert", "encodec", "xcodec-wavlm"])
+@pytest.mark.slow
 def test_other_families_run_and_select(family, checkpoint, manifest, model):
     corpus = speechprobe.read_corpus(manifest, limit=16)
     results = speechprobe.run(corpus, [checkpoint(family), model], targets="height", probe="ridge")

@@ -14,6 +14,7 @@ from tests.builders import voice, write_audio, write_grid
     ("label", "probe", "metric"),
     [("height", "mlp", "spearman"), ("register", "ridge", "accuracy"), ("register", "deep", "accuracy")],
 )
+@pytest.mark.slow
 def test_select_saves_a_predictor_that_works_after_a_move(label, probe, metric, manifest, model, cli, tmp_path):
     arguments = "--model", model, "--label", label, "--probe", probe, "--layers", "conv2,conv3,layer2"
     assert cli("select", manifest, *arguments, "--out", tmp_path / "a")[0] == 0

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 import soundfile
 
 import speechprobe
 from tests.builders import write_text
+
+pytestmark = pytest.mark.slow
 
 
 def test_synthesis_varies_tempo_and_pitch_repeatably(tmp_path):
