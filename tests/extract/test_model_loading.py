@@ -140,7 +140,7 @@ def test_an_s3prl_upstream_gives_what_the_built_in_loader_does(checkpoint):
 def test_a_plug_in_is_found_by_its_entry_point(tmp_path, monkeypatch):
     write_text(tmp_path / "own-1.dist-info/METADATA", "Name: own\nVersion: 1\n")
     write_text(tmp_path / "own-1.dist-info/entry_points.txt", "[speechprobe.encoders]\nmine = own_plugin:build\n")
-    source = "import speechprobe, tests.extract.test_model_loading as t\nbuild = lambda: speechprobe.TorchEncoder(t.Own(), ['front'])"
+    source = f"import speechprobe, {__name__} as t\nbuild = lambda: speechprobe.TorchEncoder(t.Own(), ['front'])"
     write_text(tmp_path / "own_plugin.py", source)
     monkeypatch.syspath_prepend(tmp_path)
     assert speechprobe.embed(CLIPS, "mine")["front"].shape == (2, 12)
