@@ -25,6 +25,10 @@ BENCHMARKS = {
     "ridge": "probes.ridge",
     "scale": "probes.scale",
     "mos": "mos.frozen",
+    "strength-classes": "strength.classes",
+    "strength-numbers": "strength.numbers",
+    "strength-mos": "strength.mos",
+    "verdicts": "verdicts.simulate",
     "evaluation": "evaluation.panel",
     "whole-run": "whole_run.cold",
 }

@@ -9,8 +9,9 @@ from sklearn.metrics import r2_score
 
 import speechprobe
 from benchmarks.harness import compare, measure
+from speechprobe.probing.grouping import Grouping
 from speechprobe.probing.ridge import PENALTIES
-from speechprobe.probing.splits import Grouping
+from speechprobe.probing.splits import Splitter
 from speechprobe.storage.cache import Store
 from speechprobe.storage.shards import Entry
 from tests import reference
@@ -33,7 +34,7 @@ def simulated(rows, targets, layers, speakers):
 
 def _against(name, probe, baseline, *size):
     layers, values, groups, test = simulated(*size)
-    (fold,) = Grouping.of(len(values), groups, None, test).split(0).folds
+    (fold,) = Splitter().split(Grouping.of(len(values), groups, None, test)).folds
     speechprobe.probe({"warm": values[:99]}, pd.DataFrame(values[:99, :1]), probe=probe)
     slow = measure(lambda: [baseline(vectors, values, fold) for vectors in layers.values()])
     fast = measure(
@@ -53,7 +54,7 @@ def _against(name, probe, baseline, *size):
 
 def mlp(data):
     def singles(vectors, values, fold):
-        return np.stack([reference.single_probe(vectors, target, *fold) for target in values.T], 1)
+        return np.stack([reference.single_probe(vectors, target, *fold.stopping, fold.test) for target in values.T], 1)
 
     for size in ((400, 47, 2, 20), (3000, 16, 2, 50), (28000, 4, 2, 250)):
         _against("MLP", "mlp", singles, *size)
@@ -64,7 +65,7 @@ def ridge(data):
         _against(
             "ridge",
             "ridge",
-            lambda vectors, values, fold: reference.ridge_probes(vectors, values, *fold, PENALTIES),
+            lambda vectors, values, fold: reference.ridge_probes(vectors, values, *fold.stopping, fold.test, PENALTIES),
             *size,
         )
 

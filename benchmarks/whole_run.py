@@ -12,8 +12,9 @@ import pandas as pd
 import speechprobe
 from benchmarks.extraction import WAV2VEC2
 from benchmarks.harness import compare, measure
-from speechprobe.probing.baselines import BASELINE
-from speechprobe.probing.splits import Grouping
+from speechprobe.probing.grouping import Grouping
+from speechprobe.probing.names import BASELINE
+from speechprobe.probing.splits import Splitter
 from speechprobe.workflows.dataset import Dataset
 from tests import reference
 
@@ -52,10 +53,10 @@ def cold(data):
             states, audio = reference.publisher(WAV2VEC2), [utterance.audio.load(16000) for utterance in corpus]
             vectors = pd.DataFrame([reference.means(states(samples)) for samples in audio])
             list(map(reference.acoustic_targets, audio))
-            for fold in Grouping.of(UTTERANCES, corpus.column("speaker"), None, None).split(0).folds:
+            for fold in Splitter().split(Grouping.of(UTTERANCES, corpus.column("speaker"), None, None)).folds:
                 for layer in map(np.stack, vectors.to_numpy().T):
                     for target in targets.loc[:, targets.iloc[fold.train].nunique() > 1].to_numpy().T:
-                        reference.single_probe(layer, target, *fold)
+                        reference.single_probe(layer, target, *fold.stopping, fold.test)
 
         compare(f"whole run, cold, {UTTERANCES} utterances", measure(plain), ours)
         for name, arguments in {

@@ -231,3 +231,42 @@ def ridge_probes(vectors, targets, train, validation, test, penalties):
     best = np.argmin(errors, 0)
     predictions = {choice: predict(models[choice].predict(inputs[test])) for choice in set(best)}
     return np.stack([predictions[choice][:, column] for column, choice in enumerate(best)], 1)
+
+
+def logistic_regression(vectors, classes, speakers):
+    """Held-out classes from standardised logistic regression, with one speaker left out."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
+    return cross_val_predict(model, vectors, classes, groups=speakers, cv=LeaveOneGroupOut())
+
+
+def tuned_ridge(vectors, targets, groups, new_vectors, penalties):
+    """Ridge with each target's penalty chosen in five folds by group. Gives the new rows' values and the inner error."""
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import GroupKFold, cross_val_predict
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    # Every target with every penalty, as one problem with many outputs.
+    count, tiled = targets.shape[1], np.tile(targets, len(penalties))
+    model = make_pipeline(StandardScaler(), Ridge(np.repeat(penalties, count), solver="svd"))
+    inner = cross_val_predict(model, vectors, tiled, groups=groups, cv=GroupKFold(min(5, len(set(groups)))))
+    errors = ((inner - tiled) ** 2).mean(0).reshape(len(penalties), count)
+    best = errors.argmin(0) * count + np.arange(count)
+    return model.fit(vectors, tiled).predict(new_vectors)[:, best], errors.min(0)
+
+
+def nested_ridge(layers, targets, groups, penalties):
+    """Held-out values in ten folds by group, with the penalty and the layer chosen inside each fold."""
+    from sklearn.model_selection import GroupKFold
+
+    predictions = np.empty(targets.shape)
+    for train, test in GroupKFold(min(10, len(set(groups)))).split(targets, groups=groups):
+        fits = [tuned_ridge(layer[train], targets[train], groups[train], layer[test], penalties) for layer in layers]
+        for column, layer in enumerate(np.argmin([error for _, error in fits], 0)):
+            predictions[test, column] = fits[layer][0][:, column]
+    return predictions

@@ -26,11 +26,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--pooling": {"help": "mean (default), mean+std, word, word+std, phone or phone+std"},
     "--precision": {"choices": ["exact", "fast"], "help": "exact (default): error under 1e-4; fast: under 1e-2"},
     "--probe": {"choices": ["mlp", "ridge", "deep"], "help": "mlp (default); ridge is quick; deep has 4 layers"},
-    "--protocol": {"choices": ["default", "paper"], "help": "paper: the paper's optimiser settings"},
+    "--protocol": {"choices": ["default", "paper"], "help": "paper: the paper's optimiser, and a validation set"},
     "--controls": {"nargs": "+", "action": "extend", "metavar": "NAME", "help": "any of untrained, shuffled, mdl"},
     "--seed": {"type": int, "metavar": "N", "help": "for samples, splits and probes (0)"},
     "--seeds": {"type": int, "metavar": "N", "help": "train each probe this many times"},
     "--group": {"metavar": "COLUMN", "help": "what must not cross splits (speaker)"},
+    "--folds": {"metavar": "N|loso", "help": "N folds, or leave one speaker out (by the corpus's size)"},
+    "--by": {"action": "append", "metavar": "COLUMN", "help": "also score each subgroup, such as sex"},
     "--test": {"metavar": "CORPUS", "help": "test on this corpus"},
     "--test-limit": {"type": int, "metavar": "N", "help": "sample N utterances of the test corpus"},
     "--holdout": {"type": int, "metavar": "N", "help": "test on N utterances of the same speakers"},
@@ -56,5 +58,5 @@ OPTIONS: dict[str, dict[str, Any]] = {
 READING = "--limit --speakers --language --allow-commands --seed"
 RESOURCES = "--cache --jobs --device --ray --quiet"
 THRESHOLDS = "--pitch-floor --pitch-ceiling --silence --long-silence"
-SPLITTING = "--test --test-limit --holdout --group"
+SPLITTING = "--test --test-limit --holdout --group --folds"
 STATES = "--layers --pooling --precision --alignments"

@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         commands,
         "run",
         "probe every layer of models for targets",
-        f"corpus --model --out --targets {training} --controls {SPLITTING} {STATES} --min-confidence --lexicon "
+        f"corpus --model --out --targets {training} --controls --by {SPLITTING} {STATES} --min-confidence --lexicon "
         f"{THRESHOLDS} {READING} {RESOURCES} --weights --shard",
         model=_MODELS,
     )
@@ -47,7 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
         commands,
         "select",
         "find the best layer for your own label, and save a predictor",
-        f"corpus --model --label --out {training} {SPLITTING} {STATES} --min-confidence {READING} {RESOURCES}",
+        f"corpus --model --label --out {training} --by {SPLITTING} {STATES} --min-confidence {READING} {RESOURCES}",
     )
     _command(
         commands,
@@ -173,9 +173,9 @@ def _add_mos(actions: Any) -> None:
         layer={
             "action": "append",
             "metavar": "NAME",
-            "help": "a layer, or best (default), mix, average, last or paper",
+            "help": "a layer, or all (default), best, mix, average, last or paper",
         },
-        head={"choices": ["ridge", "attention"], "help": "by default the better on validation data"},
+        head={"choices": ["ridge", "attention"], "help": "by default ridge; on a large corpus, the better of the two"},
         finetune={"action": "store_true", "help": "train the encoder too"},
         scale={"nargs": 2, "type": float, "metavar": ("LOW", "HIGH"), "help": "(1 5, or the usual scale that fits)"},
         epochs={"type": int, "metavar": "N", "help": "most epochs of the attention head"},

@@ -10,8 +10,19 @@ from speechprobe.engine.job import Job
 from speechprobe.errors import InputError
 
 
-def assign_splits(job: Job, corpus: Corpus, test: Corpus | None, holdout: int | None, seed: int) -> Corpus:
-    """A corpus in which either every utterance has a split, with some for training and some for testing, or none has."""
+def assign_splits(
+    job: Job, corpus: Corpus, test: Corpus | None, holdout: int | None, seed: int, with_folds: bool = False
+) -> Corpus:
+    """A corpus in which either every utterance has a split, with some for training and some for testing, or none has.
+
+    ``with_folds`` says that the user asked for folds, which then take the place of the corpus's own splits.
+    """
+    if with_folds:
+        if test is not None or holdout is not None:
+            raise InputError("--folds tests every utterance in turn, so it cannot go with --test or --holdout.")
+        if any(utterance.split == "test" for utterance in corpus):
+            job.note("With --folds, the corpus's own splits are set aside.")
+        return _without_splits(corpus)
     if test is not None and holdout is not None:
         raise InputError("Give --test or --holdout, not both.")
     if test is not None:

@@ -1,14 +1,15 @@
 """Online-code description length (Voita and Titov, 2020): how cheaply a layer lets the labels be sent."""
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.special import log_ndtr
 from torch import Tensor
 
 from speechprobe.probing.fitted import FittedProbes
+from speechprobe.probing.folds import Fold, Split
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.probes import ProbeSettings, trainable
-from speechprobe.probing.splits import Fold, Split
 
 _BLOCK_ENDS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
 _RESOLUTION = 0.1  # numbers are sent to this many of their standard deviations
@@ -19,25 +20,33 @@ def description_bits(vectors: Tensor | None, labels: Labels, split: Split, setti
     """Mean bits a label for each target. Without ``vectors``, every label is sent with the prior code."""
     bits = np.full((len(split.folds), len(labels.names)), np.nan)
     for number, fold in enumerate(split.folds):
+        train, validation = fold.stopping
         # Whole speakers are sent in turn, so that each block is coded by a probe that has not heard it.
-        rank = np.random.default_rng(settings.seed).permutation(split.units.max() + 1)[split.units[fold.train]]
-        rows, rank = fold.train[np.argsort(rank, kind="stable")], np.sort(rank)
+        rank = np.random.default_rng(settings.seed).permutation(split.units.max() + 1)[split.units[train]]
+        rows, rank = train[np.argsort(rank, kind="stable")], np.sort(rank)
         ends = {int(np.searchsorted(rank, rank[int(len(rows) * share)], "right")) for share in _BLOCK_ENDS}
         cost = np.full((len(rows), len(labels.names)), np.nan)
         spreads = np.ones(len(labels.names))
         for column in trainable(labels, fold):
             values = labels.values[rows, column]
             spreads[column] = np.nanstd(values) or 1.0
-            number_cost = _gaussian_bits(values - np.nanmean(values), spreads[column], spreads[column])
-            cost[:, column] = (
-                0 * values + np.log2(len(labels.classes[column])) if labels.classes[column] else number_cost
-            )
-        for end in sorted(ends - {len(rows)}) if vectors is not None else []:
-            assert vectors is not None
-            for fitted in settings.fit(vectors, labels, Fold(rows[:end], fold.validation, fold.test), settings.seed):
-                cost[end:, fitted.columns] = _coded(fitted, vectors, labels, rows[end:], fold.validation, spreads)
-        bits[number] = np.nansum(cost, 0) / np.where(np.isfinite(cost).any(0), np.isfinite(cost).sum(0), np.nan)
-    return np.nansum(bits, 0) / np.where(np.isfinite(bits).any(0), np.isfinite(bits).sum(0), np.nan)
+            if labels.classes[column]:
+                cost[:, column] = np.where(np.isnan(values), np.nan, np.log2(len(labels.classes[column])))
+            else:
+                cost[:, column] = _gaussian_bits(values - np.nanmean(values), spreads[column], spreads[column])
+        for end in sorted(ends - {len(rows)}):
+            if vectors is None:
+                break
+            for fitted in settings.fit(
+                vectors, labels, Fold.with_validation_set(rows[:end], validation, fold.test), settings.seed
+            ):
+                cost[end:, fitted.columns] = _coded(fitted, vectors, labels, rows[end:], validation, spreads)
+        bits[number] = _mean_of_known(cost)
+    return _mean_of_known(bits)
+
+
+def _mean_of_known(values: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(values).mean().to_numpy()
 
 
 def _coded(
@@ -66,7 +75,5 @@ def _class_bits(fitted: FittedProbes, vectors: Tensor, classes: np.ndarray, rows
     """(sharpness, rows)."""
     outputs, truth = fitted.outputs(vectors[torch.from_numpy(rows)])[0].cpu(), classes[rows]
     picks = np.nan_to_num(truth).astype(int), np.arange(len(rows))
-    return (
-        np.stack([-(outputs * sharpness).log_softmax(0).numpy()[picks] for sharpness in _SHARPNESS]) / np.log(2)
-        + 0 * truth
-    )
+    nats = np.stack([-(outputs * sharpness).log_softmax(0).numpy()[picks] for sharpness in _SHARPNESS])
+    return np.where(np.isnan(truth), np.nan, nats / np.log(2))

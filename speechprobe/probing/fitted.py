@@ -9,26 +9,41 @@ import torch
 from torch import Tensor
 
 from speechprobe.compute import linear
+from speechprobe.probing.labels import Labels
 
 ROWS_AT_ONCE = 2048
+_REACH = 2  # times as far from the mean as any training row lies
 
 
 class Scaler(NamedTuple):
-    """Standardises each dimension by the training rows. A dimension that is constant there is dropped."""
+    """Standardises each dimension by the training rows. A dimension that is constant there is dropped.
+
+    A standardised value is held within ``limit`` of zero. Without that, a unit that is all but silent in training
+    would get a huge gain, and one test row that sounds it would ruin the score.
+    """
 
     mean: Tensor
     gain: Tensor
+    limit: Tensor | None = None
 
     @classmethod
-    def fit(cls, vectors: Tensor, rows: Tensor) -> "Scaler":
+    def fit(cls, vectors: Tensor, rows: Tensor, limited: bool = True) -> "Scaler":
         blocks = rows.split(ROWS_AT_ONCE)
         mean = torch.stack([vectors[block].sum(0) for block in blocks]).sum(0) / len(rows)
-        squares = torch.stack([(vectors[block] - mean).square_().sum(0) for block in blocks])
-        deviation = (squares.sum(0) / len(rows)).sqrt()
-        return cls(mean, torch.where(deviation > 1e-6 * mean.abs(), 1 / deviation, 0))
+        squares, farthest = torch.zeros_like(mean), torch.zeros_like(mean)
+        for block in blocks:
+            squared = (vectors[block] - mean).square_()
+            squares, farthest = squares + squared.sum(0), torch.maximum(farthest, squared.amax(0))
+        deviation = (squares / len(rows)).sqrt()
+        gain = torch.where(deviation > 1e-6 * mean.abs(), 1 / deviation, 0)
+        return cls(mean, gain, _REACH * farthest.sqrt() * gain if limited else None)
 
     def __call__(self, vectors: Tensor) -> Tensor:
-        return (vectors - self.mean).mul_(self.gain)
+        standardised = (vectors - self.mean).mul_(self.gain)
+        return standardised if self.limit is None else standardised.clamp(-self.limit, self.limit)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self._asdict().items() if tensor is not None}
 
 
 def run_stack(inputs: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> Tensor:
@@ -41,9 +56,10 @@ def run_stack(inputs: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor
 
 @dataclass(frozen=True)
 class FittedProbes:
-    """Probes of one shape, for the target ``columns``. One output is a number in the target's units; more are classes.
+    """Probes of one shape, for the target ``columns``. One output is a number in the target's units; more are logits.
 
-    ``validation_loss`` is the mean training objective on the validation rows.
+    ``shortcut`` is a linear map from the inputs that is added to the outputs. ``validation_loss`` is what layers are
+    chosen by.
     """
 
     columns: list[int]
@@ -51,10 +67,18 @@ class FittedProbes:
     weights: Sequence[Tensor]
     biases: Sequence[Tensor]
     validation_loss: np.ndarray
+    shortcut: Tensor | None = None
 
     def outputs(self, vectors: Tensor) -> Tensor:
-        blocks = (block.to(self.weights[0].device) for block in vectors.split(ROWS_AT_ONCE))
-        return torch.cat([run_stack(self.scaler(block), self.weights, self.biases) for block in blocks], 2)
+        """(probes, outputs, rows)."""
+        blocks = []
+        for block in vectors.split(ROWS_AT_ONCE):
+            inputs = self.scaler(block.to(self.weights[0].device))
+            outputs = run_stack(inputs, self.weights, self.biases)
+            if self.shortcut is not None:
+                outputs += linear(self.shortcut.flatten(0, 1), inputs).view_as(outputs)
+            blocks.append(outputs)
+        return torch.cat(blocks, 2)
 
     def predict(self, vectors: Tensor) -> np.ndarray:
         """(rows, probes) of numbers or class indices."""
@@ -63,31 +87,53 @@ class FittedProbes:
 
 
 class EncodedTargets(NamedTuple):
-    """What a group of probes must output, as (probes, outputs, rows): standardised numbers or one-hot classes."""
+    """What a group of probes must output, as (probes, outputs, rows): standardised numbers or one-hot classes.
+
+    ``weight`` says how much each row counts, and is 0 where the value is missing.
+    """
 
     columns: list[int]
     wanted: Tensor
-    known: Tensor
+    weight: Tensor
     offset: Tensor
     spread: Tensor
 
     @classmethod
     def of(
-        cls, values: np.ndarray, columns: list[int], classes: int, train: np.ndarray, device: torch.device
+        cls, labels: Labels, columns: list[int], train: np.ndarray, device: torch.device, weighted: bool = True
     ) -> "EncodedTargets":
-        own = values[:, columns].T
-        offset, spread = np.zeros((len(own), 1)), np.ones((len(own), 1))
+        """``columns`` are numbers, or one class target. Without ``weighted``, every class counts by its size."""
+        values, classes = labels.values[:, columns].T, len(labels.classes[columns[0]])
+        offset, spread = np.zeros((len(values), 1)), np.ones((len(values), 1))
+        weight = np.isfinite(values)[:, None].astype(float)
         if classes:
-            wanted = own[:, None] == np.arange(classes)[:, None]
+            wanted = values[:, None] == np.arange(classes)[:, None]
+            if weighted:
+                weight *= labels.class_weights(columns[0], train)[np.nan_to_num(values[0]).astype(int)]
         else:
-            offset, spread = np.nanmean(own[:, train], 1, keepdims=True), np.nanstd(own[:, train], 1, keepdims=True)
-            wanted = np.nan_to_num((own - offset) / np.where(spread > 0, spread, 1))[:, None]
-        arrays = wanted, ~np.isnan(own)[:, None], offset[:, None], spread[:, None]
+            offset = np.nanmean(values[:, train], 1, keepdims=True)
+            spread = np.nanstd(values[:, train], 1, keepdims=True)
+            wanted = np.nan_to_num((values - offset) / np.where(spread > 0, spread, 1))[:, None]
+        arrays = wanted, weight, offset[:, None], spread[:, None]
         return cls(columns, *(torch.from_numpy(np.ascontiguousarray(a, np.float32)).to(device) for a in arrays))
 
-    def fitted(self, scaler: Scaler, weights: Sequence[Tensor], biases: Sequence[Tensor], loss: Tensor) -> FittedProbes:
-        """With the last layer scaled back to the targets' units."""
-        last_weight, last_bias = weights[-1] * self.spread, biases[-1] * self.spread + self.offset
-        return FittedProbes(
-            self.columns, scaler, [*weights[:-1], last_weight], [*biases[:-1], last_bias], loss.cpu().numpy()
-        )
+    @property
+    def is_class(self) -> bool:
+        return self.wanted.shape[1] > 1
+
+    def row_losses(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """(probes, rows) weighted squared errors in variances, or Brier scores. Outputs may have a leading axis."""
+        predicted = outputs.softmax(-2) if self.is_class else outputs
+        return ((predicted - self.wanted[:, :, rows]).square() * self.weight[:, :, rows]).sum(-2)
+
+    def mean_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        return self.row_losses(outputs, rows).sum(-1) / self.weight[:, 0, rows].sum(1)
+
+    def fitted(
+        self, scaler: Scaler, parameters: Sequence[Tensor], loss: Tensor, shortcut: Tensor | None = None
+    ) -> FittedProbes:
+        """From weights and biases in turn, with the outputs scaled back to the targets' units."""
+        *hidden, weight, bias = parameters
+        weights, biases = [*hidden[::2], weight * self.spread], [*hidden[1::2], bias * self.spread + self.offset]
+        shortcut = None if shortcut is None else shortcut * self.spread
+        return FittedProbes(self.columns, scaler, weights, biases, loss.cpu().numpy(), shortcut)

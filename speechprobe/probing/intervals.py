@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse, stats
 
-from speechprobe.probing.splits import Split
+from speechprobe.probing.folds import Split
 
 RESAMPLES = 1000
 _MOST_UNITS, _MOST_SENTENCES = 400, 40  # more are merged at random into this many blocks, which bounds the work
@@ -47,6 +47,12 @@ class Resampler:
         """(cells, columns) sums of (rows, columns) values. NaN counts as nothing."""
         return self._summing @ np.nan_to_num(rows.astype(float))
 
+    def cells_by_class(self, values: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+        """(cells, classes) sums of one value for each row. A row whose class is NaN counts as nothing."""
+        known = np.isfinite(classes)
+        places = self._cell_of_row[known] * count + classes[known].astype(int)
+        return np.bincount(places, values[known], self._summing.shape[0] * count).reshape(-1, count)
+
     def draws(self, cells: np.ndarray) -> np.ndarray:
         """(1 + resamples, columns) totals. The first row is the data as they are."""
         return self._weights @ cells
@@ -76,6 +82,14 @@ def interval(draws: np.ndarray, units: np.ndarray, comparisons: int = 1) -> np.n
     """(3, columns): the estimate and its lower and upper bound, on the scale of ``draws``."""
     margin = critical_value(units, comparisons) * standard_error(draws, units)
     return np.stack([draws[0], draws[0] - margin, draws[0] + margin])
+
+
+def difference_test(draws: np.ndarray, units: np.ndarray) -> dict[str, np.ndarray]:
+    """For resampled differences: the ``difference``, its bounds ``low`` and ``high``, and the t-test's two-sided ``p``."""
+    with np.errstate(all="ignore"):
+        ratio = np.where(draws[0] == 0, 0, np.abs(draws[0]) / standard_error(draws, units))
+        bounds = interval(draws, units)
+    return dict(zip(("difference", "low", "high"), bounds, strict=True)) | {"p": 2 * stats.t.sf(ratio, units - 1)}
 
 
 def proportion_interval(draws: np.ndarray, counts: np.ndarray, units: np.ndarray) -> np.ndarray:

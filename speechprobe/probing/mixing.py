@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, Scaler
+from speechprobe.probing.folds import Fold
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.mlp import batches
+from speechprobe.probing.networks import batches
 from speechprobe.probing.probes import QUICK, trainable
-from speechprobe.probing.splits import Fold
 
 _RATE_OF_WEIGHTS, _RATE_OF_HEAD = 0.1, 3e-4  # the weights must settle before the head has memorised a small corpus
 
@@ -29,23 +29,26 @@ class Mix(NamedTuple):
         return sum(terms, torch.zeros((), device=self.weights.device))
 
     def tensors(self) -> dict[str, Tensor]:
-        means, gains = map(torch.stack, zip(*self.scalers, strict=True))
-        return {"mix.weights": self.weights, "mix.mean": means, "mix.gain": gains}
+        each = [scaler.tensors() for scaler in self.scalers]
+        return {"mix.weights": self.weights} | {
+            f"mix.{name}": torch.stack([one[name] for one in each]) for name in each[0]
+        }
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Mix":
-        return cls(list(map(Scaler, tensors["mix.mean"], tensors["mix.gain"])), tensors["mix.weights"])
+        parts = [tensors[f"mix.{name}"] for name in Scaler._fields if f"mix.{name}" in tensors]
+        return cls(list(map(Scaler, *parts)), tensors["mix.weights"])
 
 
-def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int) -> Mix:
+def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int, as_in_paper: bool = False) -> Mix:
     """Softmax weights for one target, trained with an MLP on the training rows and stopped on the validation rows."""
     device, classes = layers[0].device, len(labels.classes[0])
-    scalers = [Scaler.fit(layer, torch.from_numpy(fold.train)) for layer in layers]
+    scalers = [Scaler.fit(layer, torch.from_numpy(fold.train), limited=not as_in_paper) for layer in layers]
     logits = nn.Parameter(torch.zeros(len(layers), device=device))
     best = logits.detach().softmax(0)
     if not trainable(labels, fold):
         return Mix(scalers, best)
-    encoded = EncodedTargets.of(labels.values, [0], classes, fold.train, device)
+    encoded = EncodedTargets.of(labels, [0], fold.train, device, weighted=not as_in_paper)
     random = torch.Generator().manual_seed(seed)
     width, units = layers[0].shape[1], QUICK.hidden[0]
     starts = (
@@ -62,19 +65,22 @@ def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int) -
         outputs = functional.linear(functional.linear(mixed, first, biases[0]).relu() * mask, second, biases[1]).T
         wanted = encoded.wanted[0][:, rows]
         return (
-            (-outputs.log_softmax(0) * wanted if classes else (outputs - wanted).square()) * encoded.known[0][:, rows]
+            (-outputs.log_softmax(0) * wanted if classes else (outputs - wanted).square()) * encoded.weight[0][:, rows]
         ).sum()
 
     least, waited = torch.inf, 0
-    for rows, mask, check in batches(fold, QUICK, random):
+    for rows, mask, check in batches(fold.stopping, QUICK, random):
         optimiser.zero_grad()
         (summed_loss(rows, mask.T.to(device) / (1 - QUICK.dropout)) / len(rows)).backward()
         optimiser.step()
         if check:
             with torch.no_grad():
-                loss = sum(float(summed_loss(block)) for block in torch.from_numpy(fold.validation).split(ROWS_AT_ONCE))
+                loss = sum(
+                    float(summed_loss(block))
+                    for block in torch.from_numpy(fold.stopping.validation).split(ROWS_AT_ONCE)
+                )
             waited += 1
-            if loss < least - QUICK.least_gain * len(fold.validation):
+            if loss < least - QUICK.least_gain * len(fold.stopping.validation):
                 least, waited, best = loss, 0, logits.detach().softmax(0)
             if waited == QUICK.patience:
                 break

@@ -1,176 +1,125 @@
-"""MLP probes: one independent network for each target, trained side by side as stacked products.
+"""MLP probes: as the probing paper trains them, and as speechprobe does by default."""
 
-All the networks of a stack start from the same weights and see the same batches and dropout masks, so each ends as it
-would have alone. Each stops on its own, and leaves the stack.
-"""
-
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from speechprobe.compute import linear
 from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, FittedProbes, Scaler, run_stack
+from speechprobe.probing.folds import Fold
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.ridge import principal_axes
-from speechprobe.probing.splits import Fold
-from speechprobe.progress import stop_if_asked
+from speechprobe.probing.networks import Inputs, Stack, Training, train, train_for
+from speechprobe.probing.ridge import Ridge, stacked
 
 _QUIET_INPUT = 0.3  # slows the wide first layer, so that the output layer can take a higher learning rate
-Inputs = Callable[[Tensor], Tensor]  # from row numbers to the network's input
+_MOST_AXES = 128
+_SHARES = torch.linspace(0, 1, 11)
+_ROWS_AS_ONE = 4  # rows of one speaker are alike, so this many are taken as one independent piece of evidence
 
 
-@dataclass(frozen=True)
-class Training:
-    """Validation runs after each epoch or ``steps_between_checks`` steps; ``patience`` counts those checks.
-
-    With ``quick_start``, networks begin at the training mean, and fewer rows than dimensions are first rotated onto
-    their own span, which loses nothing of them and makes each step cheaper.
-    """
-
-    learning_rate: float
-    batch: int
-    patience: int
-    hidden: tuple[int, ...] = (128,)
-    dropout: float = 0.1
-    least_gain: float = 0.0  # fall in validation loss, in units of the target's variance, that renews patience
-    steps_between_checks: int | None = None
-    quick_start: bool = False
-    most_checks: int = 5000
-    stack: int = 16
-
-
-class Stack:
-    """Weights are (probes, out, in) and states (probes, units, rows). Gradients are written out, for speed."""
-
-    def __init__(
-        self, sizes: Sequence[int], probes: int, training: Training, random: torch.Generator, device: torch.device
-    ):
-        self.training = training
-        self.parameters = []
-        for inputs, outputs in pairwise(sizes):  # as nn.Linear starts
-            for shape in ((outputs, inputs), (outputs, 1)):
-                start = (torch.rand(shape, generator=random) * 2 - 1) / math.sqrt(inputs)
-                self.parameters.append(start.to(device).repeat(probes, 1, 1))
-        self._moments = [[torch.zeros_like(parameter) for parameter in self.parameters] for _ in range(2)]
-        self._steps = [torch.zeros((), device=device) for _ in self.parameters]
-
-    def step(self, inputs: Tensor, wanted: Tensor, known: Tensor, mask: Tensor) -> None:
-        """One Adam step. ``mask`` is the last hidden layer's dropout."""
-        weights, biases = self.parameters[::2], self.parameters[1::2]
-        states = [run_stack(inputs, weights[:1], biases[:1]).relu_()]
-        for weight, bias in zip(weights[1:-1], biases[1:-1], strict=True):
-            states.append(torch.baddbmm(bias, weight, states[-1]).relu_())
-        kept = 1 - self.training.dropout
-        outputs = torch.baddbmm(biases[-1], weights[-1], states[-1].mul_(mask), alpha=1 / kept)
-        grad_output = 2 * (outputs - wanted) if outputs.shape[1] == 1 else outputs.softmax(1) - wanted
-        grad_output *= known / known.sum(2, keepdim=True).clamp(min=1)
-        gradients, scale = [], 1 / kept
-        for weight, state in zip(weights[:0:-1], states[::-1], strict=True):
-            gradients += [grad_output.sum(2, keepdim=True), torch.bmm(grad_output * scale, state.mT)]
-            back = (
-                weight.mT * (grad_output * scale)
-                if grad_output.shape[1] == 1
-                else torch.bmm(weight.mT, grad_output * scale)
-            )
-            grad_output, scale = torch.ops.aten.threshold_backward.grad_input(back, state, 0, grad_input=back), 1.0
-        gradients += [grad_output.sum(2, keepdim=True), linear(grad_output.flatten(0, 1), inputs.T).view_as(weights[0])]
-        adam(
-            self.parameters, gradients[::-1], self._moments[0], self._moments[1], [], self._steps,
-            fused=True, amsgrad=False, maximize=False,
-            lr=self.training.learning_rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0,
-        )  # fmt: skip
-
-    def loss(self, inputs: Inputs, rows: Tensor, wanted: Tensor, known: Tensor) -> Tensor:
-        """Each probe's mean squared error or cross-entropy."""
-        total = torch.zeros(len(wanted), device=wanted.device)
-        for block in rows.split(ROWS_AT_ONCE // 4):
-            outputs, encoded = (
-                run_stack(inputs(block), self.parameters[::2], self.parameters[1::2]),
-                wanted[:, :, block],
-            )
-            losses = (outputs - encoded).square() if outputs.shape[1] == 1 else -outputs.log_softmax(1) * encoded
-            total += (losses * known[:, :, block]).sum((1, 2))
-        return total / known[:, :, rows].sum((1, 2))
-
-    def keep(self, probes: Tensor) -> None:
-        for tensors in (self.parameters, *self._moments):
-            tensors[:] = [tensor[probes] for tensor in tensors]
-
-
-def batches(fold: Fold, training: Training, random: torch.Generator) -> Iterator[tuple[Tensor, Tensor, bool]]:
-    """Without end: a batch's rows, its dropout mask, and whether validation is due after it."""
-    step, rows = 0, torch.from_numpy(fold.train)
-    per_epoch = math.ceil(len(rows) / training.batch)
-    between_checks = min(
-        per_epoch, max(training.steps_between_checks or per_epoch, 2 * len(fold.validation) // training.batch)
-    )
-    while True:
-        for batch in rows[torch.randperm(len(rows), generator=random)].tensor_split(per_epoch):
-            stop_if_asked()
-            step += 1
-            mask = torch.rand(training.hidden[-1], len(batch), generator=random) >= training.dropout
-            yield batch, mask.float(), step % between_checks == 0
-
-
-def train(
-    stack: Stack, inputs: Inputs, encoded: EncodedTargets, fold: Fold, random: torch.Generator
-) -> tuple[list[Tensor], Tensor]:
-    """Each probe's parameters at its least validation loss, and that loss."""
-    training, validation = stack.training, torch.from_numpy(fold.validation)
-    wanted, known = encoded.wanted, encoded.known
-    best = [parameter.clone() for parameter in stack.parameters]
-    least = stack.loss(inputs, validation, wanted, known)
-    active = torch.arange(len(least), device=least.device)
-    to_beat, waited, checks = least.clone(), torch.zeros_like(active), 0
-    for batch, mask, check in batches(fold, training, random):
-        stack.step(inputs(batch), wanted[:, :, batch], known[:, :, batch], mask.to(least.device))
-        if not check:
-            continue
-        loss = stack.loss(inputs, validation, wanted, known)
-        better = (loss < least[active]).nonzero()[:, 0]
-        least[active[better]] = loss[better]
-        for kept, parameter in zip(best, stack.parameters, strict=True):
-            kept.index_copy_(0, active[better], parameter.index_select(0, better))
-        gained = loss < to_beat - training.least_gain
-        to_beat, waited, checks = torch.where(gained, loss, to_beat), torch.where(gained, 0, waited + 1), checks + 1
-        going = waited < training.patience
-        if not going.any() or checks == training.most_checks:
-            break
-        if not going.all():
-            stack.keep(going)
-            active, to_beat, waited, wanted, known = (part[going] for part in (active, to_beat, waited, wanted, known))
-    return best, least
-
-
-def fit_mlp(
+def fit_as_in_paper(
     vectors: Tensor, labels: Labels, columns: list[int], fold: Fold, training: Training, seed: int
 ) -> Iterator[FittedProbes]:
-    rows = torch.from_numpy(fold.train)
-    scaler = Scaler.fit(vectors, rows)
-    basis, width = None, vectors.shape[1]
-    if training.quick_start:
-        scaler = Scaler(scaler.mean, scaler.gain * _QUIET_INPUT)
-    inputs: Inputs = lambda batch: scaler(vectors[batch])  # noqa: E731
-    if training.quick_start and len(rows) < width:
-        basis, strengths, _ = principal_axes(vectors, rows, scaler)
-        # Adam moves every weight at one pace, and would overfit the weak axes first unless they are made weaker still.
-        basis = basis * (strengths * strengths.sum() / strengths.square().sum().clamp(min=1e-20)).sqrt()
-        rotated = torch.cat([linear(scaler(block), basis.T) for block in vectors.split(ROWS_AT_ONCE)])
-        inputs, width = rotated.__getitem__, basis.shape[1]
-    # Narrow inputs make a step so cheap that Python's overhead rules, and larger stacks share it.
-    for group, classes in labels.by_shape(columns, training.stack * (3 if width <= 128 else 1)):
-        encoded = EncodedTargets.of(labels.values, group, classes, fold.train, vectors.device)
-        random = torch.Generator().manual_seed(seed)
-        stack = Stack([width, *training.hidden, classes or 1], len(group), training, random, vectors.device)
-        if training.quick_start:
-            stack.parameters[-2].zero_()
-            stack.parameters[-1][:] = (encoded.wanted[:, :, rows].sum(2, keepdim=True) + 0.5).log() if classes else 0
-        parameters, loss = train(stack, inputs, encoded, fold, random)
-        if basis is not None:
-            parameters[0] = linear(parameters[0], basis)
-        yield encoded.fitted(scaler, parameters[::2], parameters[1::2], loss)
+    """A plain network, with the weights that it had at its least validation loss."""
+    scaler = Scaler.fit(vectors, torch.from_numpy(fold.train), limited=False)
+    width = vectors.shape[1]
+    for group in labels.by_shape(columns, _stack_size(training, width)):
+        encoded = EncodedTargets.of(labels, group, fold.train, vectors.device, weighted=False)
+        stack, random = _new_stack(width, encoded, training, seed)
+        stopped = train(stack, lambda rows: scaler(vectors[rows]), encoded, fold.stopping, random)
+        yield encoded.fitted(scaler, stopped.parameters, stopped.loss)
+
+
+def fit_with_shortcut(
+    vectors: Tensor, labels: Labels, columns: list[int], fold: Fold, training: Training, seed: int
+) -> Iterator[FittedProbes]:
+    """A network beside a linear shortcut from its inputs to its outputs, both learned from all the training rows.
+
+    On a few hundred rows, gradient descent does not find even the linear part of a target as well as ridge regression
+    does, so the shortcut is the ridge probe. Validation rows decide how long the network trains and how the two share
+    the output. The network is then trained again for that long on all the rows.
+    """
+    ridge = Ridge(vectors, labels, fold)
+    shortcuts = ridge.fit(columns)
+    inputs, projection = _network_inputs(ridge)
+    width = vectors.shape[1] if projection is None else projection.shape[1]
+    validation = torch.from_numpy(fold.stopping.validation)
+    for group in labels.by_shape(columns, _stack_size(training, width)):
+        encoded, shortcut = ridge.encode(group), stacked([shortcuts[column] for column in group])
+        stack, random = _stack_at_the_mean(width, encoded, fold, training, seed)
+        stopped = train(stack, inputs, encoded, fold.stopping, random)
+        weights, biases = stopped.parameters[::2], stopped.parameters[1::2]
+        outputs = torch.cat([run_stack(inputs(rows), weights, biases) for rows in validation.split(ROWS_AT_ONCE)], 2)
+        linear_outputs = shortcut.held_out[:, :, validation]
+        share = _network_share(outputs, linear_outputs, encoded, validation)
+        gain = _clear_gain(torch.lerp(linear_outputs, outputs, share), linear_outputs, encoded, validation)
+        stack, random = _stack_at_the_mean(width, encoded, fold, training, seed)
+        parameters = train_for(stopped.steps, stack, inputs, encoded, fold.train, random)
+        parameters[0] = parameters[0] * _QUIET_INPUT if projection is None else linear(parameters[0], projection)
+        parameters[-2] = share * parameters[-2]
+        parameters[-1] = share * parameters[-1] + (1 - share) * shortcut.bias
+        # The shortcut was validated on more rows than the network was, so its loss is the steadier starting point.
+        loss = shortcut.validation_loss * (1 - gain)
+        yield encoded.fitted(ridge.scaler, parameters, loss, (1 - share) * shortcut.weight)
+
+
+def _network_inputs(ridge: Ridge) -> tuple[Inputs, Tensor | None]:
+    """The inputs by row, and the (width, axes) projection that gives them, if there is one.
+
+    With fewer rows than dimensions, the network gets their strongest principal components. It could learn little of
+    the others from so few rows, and the shortcut still sees them all.
+    """
+    vectors, scaler = ridge.vectors, ridge.scaler
+    if len(ridge.fold.train) >= vectors.shape[1]:
+        return lambda rows: scaler(vectors[rows]).mul_(_QUIET_INPUT), None
+    basis, strengths = ridge.axes.basis[:, -_MOST_AXES:], ridge.axes.strengths[-_MOST_AXES:]
+    # Adam moves every weight at one pace, and would overfit the weak axes first unless they are made weaker still.
+    projection = _QUIET_INPUT * basis * (strengths * strengths.sum() / strengths.square().sum().clamp(min=1e-20)).sqrt()
+    projected = torch.cat([linear(scaler(block), projection.T) for block in vectors.split(ROWS_AT_ONCE)])
+    return projected.__getitem__, projection
+
+
+def _network_share(network: Tensor, shortcut: Tensor, encoded: EncodedTargets, rows: Tensor) -> Tensor:
+    """The network's (probes, 1, 1) share of the output.
+
+    Each share from 0 to 1 is weighted by how well it fits the validation rows. So few rows leave it near a half, and
+    many rows let the better part take over.
+    """
+    shares = _SHARES.to(network.device)
+    losses = torch.stack([encoded.mean_loss(torch.lerp(shortcut, network, share), rows) for share in shares])
+    evidence = (encoded.weight[:, 0, rows] > 0).sum(1) / _ROWS_AS_ONE
+    return (shares @ (-evidence / 2 * losses.clamp(min=1e-12).log()).softmax(0))[:, None, None]
+
+
+def _clear_gain(blend: Tensor, shortcut: Tensor, encoded: EncodedTargets, rows: Tensor) -> Tensor:
+    """The part of the shortcut's loss that the blend saves, counted only as far as it stands out from its own noise."""
+    of_blend, of_shortcut = (encoded.row_losses(outputs, rows) for outputs in (blend, shortcut))
+    saved = of_shortcut - of_blend
+    noise = (saved - saved.mean(1, keepdim=True)).square().sum(1) * _ROWS_AS_ONE**2
+    clear = (1 - noise / saved.sum(1).square().clamp(min=1e-20)).clamp(min=0)
+    return clear * saved.sum(1) / of_shortcut.sum(1).clamp(min=1e-12)
+
+
+def _stack_size(training: Training, width: int) -> int:
+    """Narrow inputs make a step so cheap that Python's overhead rules, and larger stacks share it."""
+    return 3 * training.stack if width <= 128 else training.stack
+
+
+def _new_stack(width: int, encoded: EncodedTargets, training: Training, seed: int) -> tuple[Stack, torch.Generator]:
+    random = torch.Generator().manual_seed(seed)
+    probes, outputs, _ = encoded.wanted.shape
+    return Stack([width, *training.hidden, outputs], probes, training, random, encoded.wanted.device), random
+
+
+def _stack_at_the_mean(
+    width: int, encoded: EncodedTargets, fold: Fold, training: Training, seed: int
+) -> tuple[Stack, torch.Generator]:
+    """Networks that start by predicting the training mean, or the classes' shares."""
+    stack, random = _new_stack(width, encoded, training, seed)
+    stack.parameters[-2].zero_()
+    stack.parameters[-1].zero_()
+    if encoded.is_class:
+        mass = (encoded.wanted * encoded.weight)[:, :, fold.train].sum(2, keepdim=True)
+        stack.parameters[-1] += (mass + 0.5).log()
+    return stack, random

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
+from speechprobe.probing.folds import Split
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.probes import HeldOutPredictions
-from speechprobe.probing.splits import Split
 
 
 class Part(NamedTuple):
@@ -44,6 +44,7 @@ class Predictions:
 
     def _tables(self) -> Iterator[pyarrow.Table]:
         described = pyarrow.Table.from_pandas(self.rows, preserve_index=False).replace_schema_metadata()
+        class_names = dict.fromkeys(name for part in self.parts for name, _, _ in _probability_places(part.labels))
         for labels, split, held_out in self.parts:
             truth, targets = labels.values[split.test_rows], pyarrow.array(labels.names)
             classes = pyarrow.array([name for names in labels.classes for name in names], pyarrow.string())
@@ -65,4 +66,19 @@ class Predictions:
                     columns[name] = pyarrow.array(values, mask=is_class)
                     codes = first_class[target] + np.where(is_class, values, 0).astype(int)
                     columns[f"{name}_class"] = classes.take(pyarrow.array(codes, mask=~is_class))
+                if any(part.labels.is_class.any() for part in self.parts):
+                    columns["probability"] = pyarrow.array(predicted.confidence[seed, row, target], mask=~is_class)
+                probabilities = {name: np.full(len(row), np.nan, np.float32) for name in class_names}
+                for name, column, place in _probability_places(labels):
+                    its = target == column
+                    probabilities[name][its] = predicted.probabilities[seed[its], row[its], place]
+                for name, values in probabilities.items():
+                    columns[f"probability_{name}"] = pyarrow.array(values, from_pandas=True)
                 yield pyarrow.table(columns)
+
+
+def _probability_places(labels: Labels) -> Iterator[tuple[str, int, int]]:
+    """Each class that has probabilities: its name, its target, and its column among them."""
+    for column, places in enumerate(labels.probability_columns):
+        for number, place in enumerate(range(places.start, places.stop)):
+            yield labels.classes[column][number], column, place

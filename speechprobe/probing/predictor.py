@@ -16,7 +16,7 @@ from speechprobe.probing.mixing import Mix
 from speechprobe.storage.atomic import write_json
 from speechprobe.storage.digest import digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 adds optional tensors to 1: the scalers' limits, and the shortcut
 FILES = ("predictor.json", "predictor.safetensors")
 
 
@@ -38,7 +38,9 @@ class Predictor:
         return np.array(self.classes, object)[predictions] if self.classes else predictions
 
     def save(self, folder: Path) -> None:
-        tensors = dict(self.probe.scaler._asdict())
+        tensors = self.probe.scaler.tensors()
+        if self.probe.shortcut is not None:
+            tensors["shortcut"] = self.probe.shortcut[0]
         for number, (weight, bias) in enumerate(zip(self.probe.weights, self.probe.biases, strict=True)):
             tensors |= {f"weight.{number}": weight[0], f"bias.{number}": bias[0, :, 0]}
         tensors |= self.mix.tensors() if self.mix else {}
@@ -53,7 +55,9 @@ class Predictor:
             [tensors[f"weight.{n}"][None] for n in depth],
             [tensors[f"bias.{n}"][None, :, None] for n in depth],
         )
-        probe = FittedProbes([0], Scaler(tensors["mean"], tensors["gain"]), weights, biases, np.full(1, np.nan))
+        scaler = Scaler(tensors["mean"], tensors["gain"], tensors.get("limit"))
+        shortcut = tensors["shortcut"][None] if "shortcut" in tensors else None
+        probe = FittedProbes([0], scaler, weights, biases, np.full(1, np.nan), shortcut)
         mix = Mix.from_tensors(tensors) if "mix.weights" in tensors else None
         return cls(fields.pop("label"), fields.pop("classes"), fields.pop("layers"), mix, probe, fields)
 
@@ -75,7 +79,7 @@ def load_with_weights(
         fields, data = json.loads((folder / files[0]).read_bytes()), (folder / files[1]).read_bytes()
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} holds no readable {files[0]} and {files[1]}, which {maker} writes.") from error
-    if fields.pop("format", None) != FORMAT_VERSION:
+    if fields.pop("format", None) not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{folder} was saved in a format that this speechprobe does not know. Upgrade it.")
     if fields.pop("weights_digest") != digest(data):
         raise InputError(f"{folder / files[1]} is damaged, or belongs to another predictor.")

@@ -1,6 +1,6 @@
 """The probes on offer, and one layer's held-out predictions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,16 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechprobe.errors import InputError, unknown
+from speechprobe.errors import InputError, check_known
 from speechprobe.probing.fitted import FittedProbes
+from speechprobe.probing.folds import Fold, Split
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.mlp import Training, fit_mlp
-from speechprobe.probing.ridge import fit_ridge
-from speechprobe.probing.splits import Fold, Split
+from speechprobe.probing.mlp import fit_as_in_paper, fit_with_shortcut
+from speechprobe.probing.networks import Training
+from speechprobe.probing.ridge import Ridge
+from speechprobe.probing.splits import LEAVE_ONE_OUT, Splitter
 
-VERSION = 1  # part of the cache key; raise it when training changes
+VERSION = 2  # part of the cache key; raise it when training changes
 PROBES, PROTOCOLS = ("mlp", "ridge", "deep"), ("default", "paper")
-QUICK = Training(3e-3, batch=128, patience=10, least_gain=1e-4, steps_between_checks=50, quick_start=True)
+QUICK = Training(3e-3, batch=128, patience=10, least_gain=1e-4, steps_between_checks=50)
 TRAINING = {
     ("mlp", "default"): QUICK,
     ("mlp", "paper"): Training(1e-4, batch=32, patience=10),
@@ -28,52 +30,102 @@ _FEWEST_TO_TRAIN = 3
 
 
 class HeldOutPredictions(NamedTuple):
-    """Predictions are (seeds, the split's test rows, targets); validation losses are (seeds, folds, targets)."""
+    """Every array has a leading axis for the seeds. Rows are the split's test rows.
+
+    ``predictions`` is (rows, targets) of numbers or class indices. ``losses`` has their squared errors, or for classes
+    their Brier scores, and ``confidence`` the predicted class's probability. ``probabilities`` has the columns that
+    `Labels.probability_columns` gives. ``validation`` is (folds, targets) of the losses that layers are chosen by.
+    """
 
     predictions: np.ndarray
+    losses: np.ndarray
+    confidence: np.ndarray
+    probabilities: np.ndarray
     validation: np.ndarray
+
+    @classmethod
+    def blank(cls, labels: Labels, split: Split, seeds: int) -> "HeldOutPredictions":
+        rows, targets = len(split.test_rows), len(labels.names)
+        shapes = [*[(rows, targets)] * 3, (rows, labels.probability_columns[-1].stop), (len(split.folds), targets)]
+        return cls(*(np.full((seeds, *shape), np.nan, np.float32) for shape in shapes))
+
+    def store(
+        self, seed: int, rows: np.ndarray, labels: Labels, column: int, truth: np.ndarray, outputs: np.ndarray
+    ) -> None:
+        """``outputs`` is (1, rows) of numbers, or (classes, rows) of probabilities."""
+        if not labels.classes[column]:
+            self.predictions[seed, rows, column] = outputs[0]
+            self.losses[seed, rows, column] = (outputs[0] - truth) ** 2
+            return
+        is_true = truth == np.arange(len(outputs))[:, None]
+        self.predictions[seed, rows, column] = outputs.argmax(0)
+        self.losses[seed, rows, column] = np.where(np.isnan(truth), np.nan, np.square(outputs - is_true).sum(0))
+        self.confidence[seed, rows, column] = outputs.max(0)
+        kept = labels.probability_columns[column]
+        if kept.stop > kept.start:
+            self.probabilities[seed, rows, kept] = outputs.T
 
 
 @dataclass(frozen=True)
 class ProbeSettings:
-    """ "deep" is the four-layer classifier of the probing paper's section 6."""
+    """The probe "deep" is the four-layer classifier of the probing paper's section 6.
+
+    ``folds`` and ``most_folds`` are as in `Splitter`.
+    """
 
     probe: str = "mlp"
     protocol: str = "default"
     seed: int = 0
     seeds: int = 1
+    folds: int | str | None = None
+    most_folds: int | None = None
 
     def __post_init__(self) -> None:
-        for what, name, known in (("probe", self.probe, PROBES), ("protocol", self.protocol, PROTOCOLS)):
-            if name not in known:
-                raise unknown(what, name, known)
+        check_known("probe", [self.probe], PROBES)
+        check_known("protocol", [self.protocol], PROTOCOLS)
         if self.seeds < 1 or self.seed < 0:
             raise InputError("The seed must be 0 or more, and the number of seeds 1 or more.")
+        if self.folds not in (None, LEAVE_ONE_OUT):
+            if not str(self.folds).isdecimal() or int(str(self.folds)) < 2:
+                raise InputError(f"--folds takes {LEAVE_ONE_OUT} or a number from 2 up, not {self.folds!r}.")
+            object.__setattr__(self, "folds", int(str(self.folds)))
+
+    @property
+    def is_paper(self) -> bool:
+        return self.protocol == "paper"
 
     @property
     def each_seed(self) -> range:
         return range(self.seed, self.seed + (1 if self.probe == "ridge" else self.seeds))  # ridge draws nothing
 
+    def splitter(self, rows_each: float = 1.0) -> Splitter:
+        return Splitter(self.seed, self.folds, self.is_paper, rows_each, self.most_folds)
+
     def fit(self, vectors: Tensor, labels: Labels, fold: Fold, seed: int) -> Iterator[FittedProbes]:
-        if not (columns := trainable(labels, fold)):
+        columns = trainable(labels, fold)
+        if not columns:
             return iter(())
         if self.probe == "ridge":
-            return fit_ridge(vectors, labels, columns, fold)
-        return fit_mlp(vectors, labels, columns, fold, TRAINING[self.probe, self.protocol], seed)
+            return Ridge(vectors, labels, fold, limited=not self.is_paper).probes(columns)
+        fit = fit_as_in_paper if self.is_paper else fit_with_shortcut
+        return fit(vectors, labels, columns, fold, TRAINING[self.probe, self.protocol], seed)
 
     def cross_validate(
         self, vectors: Tensor | Callable[[Fold, int], Tensor], labels: Labels, split: Split
     ) -> HeldOutPredictions:
         """``vectors`` may be a function of the fold and seed, for inputs that are themselves learned."""
-        predicted = _blank(labels, split, len(self.each_seed))
+        held_out = HeldOutPredictions.blank(labels, split, len(self.each_seed))
         for repeat, seed in enumerate(self.each_seed):
             for number, fold in enumerate(split.folds):
                 inputs = vectors if isinstance(vectors, Tensor) else vectors(fold, seed)
-                test, positions = inputs[torch.from_numpy(fold.test)], np.flatnonzero(split.test_folds == number)
+                test, rows = inputs[torch.from_numpy(fold.test)], np.flatnonzero(split.test_folds == number)
                 for fitted in self.fit(inputs, labels, fold, seed):
-                    predicted.predictions[repeat][positions[:, None], fitted.columns] = fitted.predict(test)
-                    predicted.validation[repeat, number, fitted.columns] = fitted.validation_loss
-        return predicted
+                    outputs = fitted.outputs(test)
+                    outputs = outputs.softmax(1) if outputs.shape[1] > 1 else outputs
+                    for column, values in zip(fitted.columns, outputs.cpu().numpy(), strict=True):
+                        held_out.store(repeat, rows, labels, column, labels.values[fold.test, column], values)
+                    held_out.validation[repeat, number, fitted.columns] = fitted.validation_loss
+        return held_out
 
 
 def as_tensor(name: str, vectors: np.ndarray, rows: int, device: str) -> Tensor:
@@ -88,22 +140,21 @@ def as_tensor(name: str, vectors: np.ndarray, rows: int, device: str) -> Tensor:
 
 def trainable(labels: Labels, fold: Fold) -> list[int]:
     """The targets that vary, and are known on enough of the fold's rows to train and stop a probe."""
-    train, validation = (np.isfinite(labels.values[rows]).sum(0) for rows in (fold.train, fold.validation))
+    train, validation = (np.isfinite(labels.values[rows]).sum(0) for rows in fold.stopping)
     return np.flatnonzero(labels.varies & (train >= _FEWEST_TO_TRAIN) & (validation > 0)).tolist()
 
 
 def training_mean(labels: Labels, split: Split) -> HeldOutPredictions:
-    """The baseline that ignores the audio: each fold's mean, or its most frequent class."""
-    predicted = _blank(labels, split, 1)
+    """The baseline that ignores the audio: each fold's mean, or its classes' shares."""
+    held_out = HeldOutPredictions.blank(labels, split, 1)
     for number, fold in enumerate(split.folds):
+        rows = np.flatnonzero(split.test_folds == number)
         for column in trainable(labels, fold):
-            values = labels.values[fold.train, column]
-            values = values[np.isfinite(values)]
-            guess = np.bincount(values.astype(int)).argmax() if labels.classes[column] else values.mean()
-            predicted.predictions[0, split.test_folds == number, column] = guess
-    return predicted
-
-
-def _blank(labels: Labels, split: Split, seeds: int) -> HeldOutPredictions:
-    shapes: Sequence[int] = len(split.test_rows), len(split.folds)
-    return HeldOutPredictions(*(np.full((seeds, rows, len(labels.names)), np.nan, np.float32) for rows in shapes))
+            if labels.classes[column]:
+                counts = labels.class_counts(column, fold.train)
+                guess = counts / counts.sum()
+            else:
+                guess = np.nanmean(labels.values[fold.train, column], keepdims=True)
+            outputs = np.repeat(guess[:, None], len(rows), 1)
+            held_out.store(0, rows, labels, column, labels.values[fold.test, column], outputs)
+    return held_out

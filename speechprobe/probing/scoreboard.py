@@ -1,155 +1,172 @@
-"""From held-out predictions to scores, intervals, the best layers and their ties."""
+"""From held-out predictions to the tables of scores and of best layers."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
-from sklearn.metrics import balanced_accuracy_score
 
-from speechprobe.probing.intervals import Resampler, correlation_interval, interval, proportion_interval
+from speechprobe.probing.folds import Split
+from speechprobe.probing.intervals import Resampler, interval
 from speechprobe.probing.labels import Labels
+from speechprobe.probing.names import BOUNDS
 from speechprobe.probing.probes import HeldOutPredictions, training_mean
-from speechprobe.probing.splits import Split
+from speechprobe.probing.scores import HeldOutScores
+from speechprobe.probing.verdict import Candidate, PairedTest
 
 CONSTANT, TOO_FEW, NOT_READ = "constant", "too few values", "no better than baselines"
+IS_THE_TARGET = "is the target"
 Layers = Mapping[str, HeldOutPredictions]
 
 
 class Scoreboard:
-    """Scores are pooled over all folds' test rows, and losses are averaged over seeds."""
+    """The scores of the targets that share a split.
 
-    def __init__(self, labels: Labels, split: Split, seed: int):
-        self.labels, self.split = labels, split
+    ``seconds`` is each row's length. A target that is that length itself is not set against the duration baseline.
+    """
+
+    def __init__(self, labels: Labels, split: Split, seed: int, seconds: np.ndarray | None = None):
+        self.labels, self.split, self._seed = labels, split, seed
         self.mean = training_mean(labels, split)
-        self._rows, self._folds = split.test_rows, split.test_folds
-        self._resampler = resampler = Resampler.of(split, seed)
-        self._truth = np.where(np.isnan(self.mean.predictions[0]), np.nan, labels.values[self._rows])
-        counts = resampler.cells(np.isfinite(self._truth))
-        self._units, self._counts = resampler.units(counts), resampler.draws(counts)
-        with warnings.catch_warnings(action="ignore"):
-            centred = self._truth - np.nanmean(self._truth, 0)
-            sums, squares = (resampler.draws(resampler.cells(centred**power)) for power in (1, 2))
-            variation = squares - sums**2 / self._counts
-            self._variation = np.where(variation > 1e-12 * squares[0], variation, np.nan)
-            ranges = np.stack([_range(labels.values[fold.train]) for fold in split.folds])
-        self._ranges = np.where(ranges > 0, ranges, _range(labels.values))[self._folds]
-        scorable = (self._counts[0] > 1) & (labels.is_class | np.isfinite(self._variation[0]))
-        unknown = np.isnan(labels.values).sum(0) > len(labels.values) - 2
-        self.flags = np.where(~labels.varies & ~unknown, CONSTANT, np.where(scorable, "", TOO_FEW)).astype(object)
+        self._resampler = Resampler.of(split, seed)
+        truth = np.where(np.isnan(self.mean.predictions[0]), np.nan, labels.values[split.test_rows])
+        self.scores = HeldOutScores(labels, truth, self._resampler)
+        ranges = np.stack([_range(labels.values[fold.train]) for fold in split.folds])
+        self._ranges = np.where(ranges > 0, ranges, _range(labels.values))[split.test_folds]
+        has_values = np.isfinite(labels.values).sum(0) > 1
+        self.flags = np.select([has_values & ~labels.varies, ~self.scores.is_scorable], [CONSTANT, TOO_FEW], "")
+        self.is_duration = np.array([_is_duration(values, seconds) for values in labels.values.T]) & ~labels.is_class
 
-    def scores(
-        self, predicted: HeldOutPredictions, duration: HeldOutPredictions | None = None, comparisons: int = 1
+    def scores_within(self, rows: np.ndarray) -> HeldOutScores:
+        """On the test rows that a mask picks, with the same resamples."""
+        return HeldOutScores(self.labels, np.where(rows[:, None], self.scores.truth, np.nan), self._resampler)
+
+    def table(
+        self, held_out: HeldOutPredictions, duration: HeldOutPredictions | None = None, comparisons: int = 1
     ) -> pd.DataFrame:
-        """A row for each target. The gain's interval allows for ``comparisons`` layers."""
-        is_class, draws = self.labels.is_class, self._loss_draws(predicted)
+        """A row for each target. The interval of the gain over ``duration`` allows for ``comparisons`` layers."""
+        scores = self.scores
+        columns = {"mse": self._scaled_error(held_out)}
+        for metric, bounds in scores.all_metrics(held_out).items():
+            columns |= bounded(metric, bounds)
+        columns["macro_f1"] = scores.macro_f1(held_out)
+        gain = np.full((3, len(self.flags)), np.nan)
         with warnings.catch_warnings(action="ignore"):
-            losses = self.labels.losses(predicted.predictions, self._rows)
-            by_seed = 1 - np.nansum(losses, 1) / np.where(is_class, self._counts[0], self._variation[0])
-            r2 = 1 - np.exp(interval(np.log(np.maximum(draws / self._variation, 1e-30)), self._units))[[0, 2, 1]]
-            accuracy = proportion_interval(self._score_draws(draws), self._counts[0], self._units)
-            columns = {"mse": np.where(is_class, np.nan, np.nanmean(losses / self._ranges**2, (0, 1)))}
-            columns |= _bounded("r2", np.where(is_class, np.nan, r2))
-            columns |= _bounded("accuracy", np.where(is_class, accuracy, np.nan))
-            columns["balanced_accuracy"] = np.array([self._balanced(predicted, c) for c in range(len(is_class))])
-            gain = np.full_like(draws, np.nan)
             if duration is not None:
-                gain = self._score_draws(draws) - self._score_draws(self._loss_draws(duration))
-            columns |= _bounded("gain_over_duration", interval(gain, self._units, comparisons))
-            columns["seed_sd"] = by_seed.std(0, ddof=1)
-            columns["validation_loss"] = np.nanmean(predicted.validation, (0, 1))
-        table = pd.DataFrame(columns).mask(pd.Series(self.flags != ""), axis=0)
-        known = [np.isfinite(self.labels.values[fold.train]).sum(0) for fold in self.split.folds]
-        return table.assign(
-            target=self.labels.names,
-            n_train=np.mean(known, 0).round().astype(int),
-            n_test=np.where(
-                self.flags == "", self._counts[0], np.isfinite(self.labels.values[self._rows]).sum(0)
-            ).astype(int),
-            flag=self.flags,
+                gain = interval(scores.score_draws(held_out) - scores.score_draws(duration), scores.units, comparisons)
+            columns |= bounded("gain_over_duration", np.where(self.is_duration, np.nan, gain))
+            columns["seed_sd"] = scores.seed_deviation(held_out)
+            columns["validation_loss"] = np.nanmean(held_out.validation, (0, 1))
+        flags = np.where(self.is_duration, IS_THE_TARGET, self.flags) if held_out is duration else self.flags
+        known = np.isfinite(self.labels.values)
+        return (
+            pd.DataFrame(columns)
+            .mask(pd.Series(flags != ""), axis=0)
+            .assign(
+                target=self.labels.names,
+                metric=scores.metrics,
+                n_train=np.mean([known[fold.train].sum(0) for fold in self.split.folds], 0).round().astype(int),
+                n_test=np.where(self.flags == "", scores.rows, known[self.split.test_rows].sum(0)),
+                flag=flags,
+            )
         )
 
-    def spearman(self, predicted: HeldOutPredictions) -> np.ndarray:
-        """(3, targets): the rank correlation and its bounds. Seeds' ranks are not mixed; their results are averaged."""
-        truth = rankdata(self._truth, axis=0, nan_policy="omit")
-        ranks = (rankdata(p + 0 * self._truth, axis=0, nan_policy="omit") for p in predicted.predictions)
-        return np.mean([correlation_interval(self._resampler, truth, predicted) for predicted in ranks], 0)
-
-    def chosen(self, layers: Layers) -> tuple[list[str], HeldOutPredictions]:
-        """Each target's layer with the least validation loss, and the predicted in which each fold uses its own choice."""
-        held_out = list(layers.values())
-        validation = np.nan_to_num(np.stack([predicted.validation for predicted in held_out]), nan=0.0)
-        own_choice = validation.argmin(0)[:, self._folds]
-        predictions = np.full_like(held_out[0].predictions, np.nan)
-        for number, predicted in enumerate(held_out):
-            np.copyto(predictions, predicted.predictions, where=own_choice == number)
+    def choose(self, layers: Layers) -> tuple[list[str], HeldOutPredictions]:
+        """Each target's layer with the least validation loss, and the predictions when each fold uses its own choice."""
+        candidates = list(layers.values())
+        validation = np.nan_to_num(np.stack([candidate.validation for candidate in candidates]))
         names = [list(layers)[number] for number in validation.sum((1, 2)).argmin(0)]
-        return names, HeldOutPredictions(predictions, np.fmin.reduce([predicted.validation for predicted in held_out]))
+        by_fold = validation.argmin(0)  # (seeds, folds, targets)
+        by_row = by_fold[:, self.split.test_folds]
+        widths = [columns.stop - columns.start for columns in self.labels.probability_columns]
+        choices = HeldOutPredictions(by_row, by_row, by_row, by_row.repeat(widths, 2), by_fold)
+        chosen = HeldOutPredictions(*map(np.copy, candidates[0]))
+        for number, candidate in enumerate(candidates):
+            for kept, offered, choice in zip(chosen, candidate, choices, strict=True):
+                np.copyto(kept, offered, where=choice == number)
+        return names, chosen
 
     def best_layers(self, layers: Layers, baselines: Layers) -> pd.DataFrame:
-        """A target gets a layer only if some layer is surely better than guessing and none of the baselines is ahead."""
-        names, own_choice = self.chosen(layers)
-        draws = np.stack([self._loss_draws(predicted) for predicted in layers.values()])
-        baselines = {"mean": self.mean, **baselines}
-        baseline_draws = np.stack([self._loss_draws(predicted) for predicted in baselines.values()])
-        targets, strongest = np.arange(len(names)), baseline_draws[:, 0].argmin(0)
-        named = draws[[list(layers).index(name) for name in names], :, targets].T
-        worse = np.stack([self._surely_less(named, other, len(layers) - 1) for other in draws])
-        informative = np.any([self._surely_less(own, baseline_draws[0], len(layers)) for own in draws], 0)
-        # Across folds the training mean can score well below R² 0, so beating it is not yet explaining anything.
-        to_beat = np.fmin(baseline_draws[:, 0].min(0), np.where(self.labels.is_class, np.nan, self._variation[0]))
-        is_read = informative & (draws[:, 0].min(0) < to_beat)
-        flags = np.where((self.flags == "") & ~is_read, NOT_READ, self.flags)
-        scores, metric = self.scores(own_choice), np.where(self.labels.is_class, "accuracy", "r2")
-        own_draws = self._loss_draws(own_choice)
-        tied = [
-            [name for name, lost in zip(layers, worse[:, t], strict=True) if not lost and name != names[t]]
-            for t in targets
-        ]
+        """For each target, the layer to use with its own score, the score of choosing a layer so, and the verdict."""
+        names, chosen = self.choose(layers)
+        bounds = {name: self.scores.score(layers[name]) for name in set(names)}
+        of_named = np.stack([bounds[name][:, column] for column, name in enumerate(names)], 1)
+        verdicts = pd.DataFrame(self._verdicts(layers, names, chosen, baselines))
+        has_layer = verdicts["flag"] == ""
         table = pd.DataFrame(
             {
                 "target": self.labels.names,
-                "layer": np.where(flags == "", names, ""),
-                "metric": metric,
-                **{f"score{end}": scores[f"r2{end}"].fillna(scores[f"accuracy{end}"]) for end in ("", "_low", "_high")},
-                "mse": scores["mse"],
-                "tied_layers": np.where(flags == "", [";".join(names) for names in tied], ""),
-                "best_baseline": np.where(self.flags == "", np.array(list(baselines))[strongest], ""),
-                "baseline_score": self._score_draws(baseline_draws[strongest, :, targets].T)[0],
-                "beats_baselines": np.all([self._surely_less(own_draws, other, 1) for other in baseline_draws], 0)
-                & is_read,
-                "flag": flags,
+                "layer": np.where(has_layer, names, ""),
+                "metric": self.scores.metrics,
+                **bounded("layer_score", np.where(has_layer, of_named, np.nan)),
+                **bounded("score", np.where(self.flags == "", self.scores.score(chosen), np.nan)),
+                "mse": np.where(self.flags == "", self._scaled_error(chosen), np.nan),
             }
         )
-        return table.assign(baseline_score=table["baseline_score"].where(self.flags == ""))
+        return table.join(verdicts)
 
-    def _loss_draws(self, predicted: HeldOutPredictions) -> np.ndarray:
-        losses = self.labels.losses(predicted.predictions, self._rows).mean(0)
-        return self._resampler.draws(self._resampler.cells(losses))
+    def _verdicts(
+        self, layers: Layers, names: list[str], chosen: HeldOutPredictions, baselines: Layers
+    ) -> list[dict[str, Any]]:
+        of_layers = {name: self._candidates(held_out) for name, held_out in layers.items()}
+        of_baselines = {name: self._candidates(held_out) for name, held_out in baselines.items()}
+        of_choice, rows = self._candidates(chosen), self.split.test_rows
+        factors = [codes[rows] for codes in (self.split.units, self.split.sentences) if codes is not None]
+        verdicts = []
+        for column, flag in enumerate(self.flags):
+            row = {
+                "tied_layers": "",
+                "best_baseline": "",
+                "baseline_score": np.nan,
+                "beats_baselines": False,
+                "matched_by": "",
+                "flag": flag,
+            }
+            verdicts.append(row)
+            if flag:
+                continue
+            candidates = {name: by_target[column] for name, by_target in of_layers.items()}
+            # Across folds the training mean can score well below chance, so the best single guess stands in for it.
+            rivals = {"mean": Candidate(*self.scores.best_guess(column))}
+            rivals |= {name: by_target[column] for name, by_target in of_baselines.items()}
+            if self.is_duration[column]:
+                rivals.pop("duration", None)
+            test = PairedTest(factors, self.scores.row_weights(column), seed=self._seed)
+            tied, matched_by = test.verdict(candidates, of_choice[column], rivals)
+            strongest = max(rivals, key=lambda name: rivals[name].score)
+            row |= {"best_baseline": strongest, "baseline_score": rivals[strongest].score}
+            row["matched_by"] = ";".join(matched_by)
+            is_ahead = candidates[names[column]].score > rivals[strongest].score
+            if is_ahead and ("mean" not in matched_by or test.is_beaten(rivals["mean"], list(candidates.values()))):
+                row["tied_layers"] = ";".join(name for name in tied if name != names[column])
+                row["beats_baselines"] = not matched_by
+            else:
+                row["flag"] = NOT_READ
+        return verdicts
 
-    def _score_draws(self, loss_draws: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return 1 - loss_draws / np.where(self.labels.is_class, self._counts, self._variation)
+    def _candidates(self, held_out: HeldOutPredictions) -> list[Candidate]:
+        losses = np.where(np.isnan(self.scores.truth), np.nan, held_out.losses.mean(0))
+        return list(map(Candidate, losses.T, self.scores.score_draws(held_out)[0]))
 
-    def _surely_less(self, losses: np.ndarray, others: np.ndarray, comparisons: int) -> np.ndarray:
-        """On the log of the ratio, which one outlying speaker sways less than it does a difference."""
-        floor = np.where(self.labels.is_class, 0.5, 1e-12 * self._variation[0])
-        return interval(np.log((losses + floor) / (others + floor)), self._units, comparisons)[2] < 0
-
-    def _balanced(self, predicted: HeldOutPredictions, column: int) -> float:
-        known = np.isfinite(self._truth[:, column])
-        if not self.labels.classes[column] or not known.any():
-            return np.nan
-        truth = self._truth[known, column].astype(int)
-        return float(
-            np.mean([balanced_accuracy_score(truth, p[known, column].astype(int)) for p in predicted.predictions])
-        )
+    def _scaled_error(self, held_out: HeldOutPredictions) -> np.ndarray:
+        """The probing paper's loss: mean squared error, with each number scaled to 0..1 by its training range."""
+        with warnings.catch_warnings(action="ignore"):
+            errors = np.nanmean(self.scores.errors(held_out) / self._ranges**2, 0)
+        return np.where(self.labels.is_class, np.nan, errors)
 
 
-def _bounded(name: str, rows: Sequence[np.ndarray] | np.ndarray) -> dict[str, np.ndarray]:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), rows, strict=True))
+def bounded(name: str, bounds: np.ndarray) -> dict[str, np.ndarray]:
+    return {name + end: values for end, values in zip(BOUNDS, bounds, strict=True)}
 
 
 def _range(values: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(values) - np.fmin.reduce(values)
+
+
+def _is_duration(values: np.ndarray, seconds: np.ndarray | None) -> bool:
+    """In seconds or milliseconds, to within the rounding of a manifest's column."""
+    known = np.isfinite(values)
+    if seconds is None or not known.any():
+        return False
+    return any(np.allclose(values[known] / unit, seconds[known], rtol=0.01, atol=0.01) for unit in (1, 1000))

@@ -1,5 +1,10 @@
-"""How alike two layers are: linear CKA (Kornblith et al., 2019) and PWCCA (Morcos et al., 2018)."""
+"""How alike two layers are: linear CKA (Kornblith et al., 2019) and PWCCA (Morcos et al., 2018).
 
+As first published, both call wide layers alike when rows are few, whatever they hold. So CKA uses the unbiased HSIC
+of Song et al. (2012), and PWCCA's directions are scored on rows that they were not fitted to.
+"""
+
+from collections.abc import Mapping
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
@@ -11,48 +16,87 @@ from torch import Tensor
 from speechprobe.compute import linear
 from speechprobe.progress import bar
 
-ROWS_PER_AXIS = 10  # with fewer, canonical correlations are high by chance; with rows <= axes they are all 1
+FEWEST_ROWS = 10
+_FOLDS = 5
+_ENOUGH_FOR_ONE_FOLD = 2000
+_ROWS_PER_AXIS, _FEWEST_AXES = 10, 10
 
 
-class Axes(NamedTuple):
-    """A centred layer's singular value decomposition, strongest axis first: (axes, rows), (axes,) and (axes, width)."""
+def most_axes(rows: int) -> int:
+    """How many principal axes of a layer PWCCA uses. Directions fitted to more would be mostly noise."""
+    fitted_rows = rows - -(-rows // _FOLDS)
+    return max(fitted_rows // _ROWS_PER_AXIS, min(_FEWEST_AXES, fitted_rows // 2))
 
-    left: Tensor
-    strengths: Tensor
-    right: Tensor
 
-    @classmethod
-    def of(cls, vectors: np.ndarray) -> "Axes":
+class _Whitened(NamedTuple):
+    """One fold's principal axes: (axes, rows) whitened coordinates, and (axes, width) loadings on the units."""
+
+    fitted: Tensor
+    held_out: Tensor
+    loadings: Tensor
+
+
+class PreparedLayer:
+    """What the comparisons need of one layer's (rows, width) vectors. Rows must be in random order."""
+
+    def __init__(self, vectors: np.ndarray):
         data = torch.tensor(vectors, dtype=torch.float64)
-        left, strengths, right = torch.linalg.svd(data - data.mean(0), full_matrices=False)
-        rank = max(1, int((strengths > 1e-6 * strengths[0]).sum()))
-        return cls(left[:, :rank].T.float().contiguous(), strengths[:rank].float(), right[:rank].float())
+        data -= data.mean(0)
+        self.rows, self.squared_norms = len(data), data.square().sum(1)
+        self.units = data.T.float().contiguous()
+        self.self_hsic = _unbiased_hsic(self, self)
+        part = torch.arange(self.rows) % _FOLDS
+        folds = range(1 if self.rows >= _ENOUGH_FOR_ONE_FOLD else _FOLDS)
+        self.folds = [_whiten(data[part != fold], data[part == fold], most_axes(self.rows)) for fold in folds]
 
 
-def similarities(first: Axes, second: Axes) -> tuple[float, float, float]:
-    """CKA; PWCCA weighted by the first layer; and PWCCA weighted by the second."""
-    overlap = linear(first.left, second.left)
-    norms = first.strengths.double().square().norm() * second.strengths.double().square().norm()
-    cka = (first.strengths[:, None] * overlap * second.strengths).double().square().sum() / norms
-    most = max(1, first.left.shape[1] // ROWS_PER_AXIS)
-    from_first, correlations, from_second = torch.linalg.svd(overlap[:most, :most], full_matrices=False)
+def similarities(first: PreparedLayer, second: PreparedLayer) -> tuple[float, float, float]:
+    """CKA; PWCCA weighted by the first layer; and PWCCA weighted by the second. Each may fall a little below 0."""
+    scale = first.self_hsic * second.self_hsic
+    cka = min(_unbiased_hsic(first, second) / scale**0.5, 1) if scale > 0 else np.nan
+    products, weights = [], []
+    for ours, theirs in zip(first.folds, second.folds, strict=True):
+        from_first, _, from_second = torch.linalg.svd(linear(ours.fitted, theirs.fitted), full_matrices=False)
+        a, b = linear(from_first.T, ours.held_out.T), linear(from_second, theirs.held_out.T)
+        products.append(torch.stack([(a * b).sum(1), (a * a).sum(1), (b * b).sum(1)]))
+        by_each = linear(from_first.T, ours.loadings.T), linear(from_second, theirs.loadings.T)
+        weights.append(torch.stack([loadings.abs().sum(1) for loadings in by_each]))
+    # The folds' held-out rows are pooled for each canonical direction, strongest first.
+    directions = min(part.shape[1] for part in products)
+    ab, aa, bb = torch.stack([part[:, :directions] for part in products]).sum(0)
+    weight = torch.stack([part[:, :directions] for part in weights]).sum(0)
+    forward, backward = ((weight * ab / (aa * bb).sqrt()).sum(1) / weight.sum(1)).clamp(max=1).tolist()
+    return cka, forward, backward
 
-    def weighted(directions: Tensor, layer: Axes) -> float:
-        axes = directions.shape[1]
-        weights = linear(directions * layer.strengths[:axes], layer.right[:axes].T).abs().sum(1)
-        return float(((weights * correlations).sum() / weights.sum()).clamp(max=1))
 
-    return float(cka.clamp(max=1)), weighted(from_first.T, first), weighted(from_second, second)
-
-
-def all_pairs(axes: dict[str, dict[str, Axes]]) -> pd.DataFrame:
-    pairs = [((a, i), (b, j)) for a, b in combinations_with_replacement(axes, 2) for i, j in product(axes[a], axes[b])]
+def all_pairs(models: Mapping[str, Mapping[str, PreparedLayer]]) -> pd.DataFrame:
+    """Every pair of layers, within each model and between models."""
+    pairs = [
+        ((a, i), (b, j)) for a, b in combinations_with_replacement(models, 2) for i, j in product(models[a], models[b])
+    ]
     found: dict[tuple, tuple[float, float, float]] = {}
     with bar("Comparing layers", len(pairs)) as progress:
         for first, second in pairs:
             if (first, second) not in found:
-                cka, forward, backward = similarities(axes[first[0]][first[1]], axes[second[0]][second[1]])
-                found[second, first], found[first, second] = (cka, backward, forward), (cka, forward, backward)
+                cka, forward, backward = similarities(models[first[0]][first[1]], models[second[0]][second[1]])
+                found[second, first] = (cka, backward, forward)
+                found[first, second] = (cka, forward, backward)
             progress.update()
     rows = [(*first, *second, *found[first, second]) for first, second in pairs]
     return pd.DataFrame(rows, columns=["model_a", "layer_a", "model_b", "layer_b", "cka", "pwcca", "pwcca_by_b"])
+
+
+def _unbiased_hsic(first: PreparedLayer, second: PreparedLayer) -> float:
+    """Up to a factor that cancels in CKA. The last two terms take out each row's likeness to itself."""
+    rows, ours, theirs = first.rows, first.squared_norms, second.squared_norms
+    biased = linear(first.units, second.units).double().square().sum()
+    return float(biased - rows / (rows - 2) * ours @ theirs + ours.sum() * theirs.sum() / ((rows - 1) * (rows - 2)))
+
+
+def _whiten(fitted: Tensor, held_out: Tensor, most: int) -> _Whitened:
+    centre = fitted.mean(0)
+    left, strengths, right = torch.linalg.svd(fitted - centre, full_matrices=False)
+    axes = min(most, max(1, int((strengths > 1e-6 * strengths[0]).sum())))
+    left, strengths, right = left[:, :axes], strengths[:axes, None], right[:axes]
+    parts = left.T, right @ (held_out - centre).T / strengths, strengths * right
+    return _Whitened(*(part.float().contiguous() for part in parts))

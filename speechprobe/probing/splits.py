@@ -1,297 +1,243 @@
-"""Training, validation and test rows, with speakers and shared sentences kept apart."""
+"""Dividing utterances into folds, with speakers and shared sentences kept apart. docs/probing.md has the rules."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import GroupKFold
 
 from speechprobe.errors import InputError, plural
+from speechprobe.probing.folds import Fold, Holdout, Split
+from speechprobe.probing.grouping import FEWEST_SENTENCES, WIDELY_SHARED, Grouping, distinct
 
-FEWEST_GROUPS = 3  # one each to train, validate and test on
 FEWEST_UTTERANCES = 10
-FOLDS, CROSSED_FOLDS = 5, 4
+LEAVE_ONE_OUT = "loso"
+_FEW_GROUPS = 12  # up to this many are left out one at a time
+_FOLDS, _FEWER_FOLDS, _CROSSED_PARTS = 10, 5, 4
+_ENOUGH_TO_VALIDATE = 1500  # with more rows, one validation set judges a setting as well as ten do
+_MANY_ROWS = 5000  # with more, five folds learn as much as ten
 _MANY_GROUPS, _MANY_UTTERANCES = 100, 2000  # with both, one fifth of the data is test set enough
-_WIDELY_SHARED = 0.25  # share of utterances whose sentence another speaker also reads
-
-
-class Fold(NamedTuple):
-    train: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
 
 
 @dataclass(frozen=True)
-class Split:
-    """Intervals resample ``units``, and ``sentences`` as well where those are crossed with them.
+class Splitter:
+    """``folds`` is a number, "loso", or None to let the corpus's size decide, up to ``most_folds``.
 
-    ``final`` trains a predictor for use: on as much as it can, but never on a test set that the user named.
+    With ``validation_set``, as in the probing paper, each fold sets rows aside for validation and never learns from
+    them. ``rows_each`` is the mean number of rows, such as phones, that an utterance stands for.
     """
 
-    folds: Sequence[Fold]
-    units: np.ndarray
-    sentences: np.ndarray | None
-    description: str
-    final: Fold
+    seed: int = 0
+    folds: int | str | None = None
+    validation_set: bool = False
+    rows_each: float = 1.0
+    most_folds: int | None = None
 
-    @property
-    def test_rows(self) -> np.ndarray:
-        return np.concatenate([fold.test for fold in self.folds])
-
-    @property
-    def test_folds(self) -> np.ndarray:
-        """The fold of each of `test_rows`."""
-        return np.repeat(np.arange(len(self.folds)), [len(fold.test) for fold in self.folds])
-
-    def expanded(self, owners: np.ndarray) -> "Split":
-        """The same split for rows, such as phones, that each belong to the utterance ``owners[row]``, or to none if -1."""
-        *folds, final = (
-            Fold(*(np.flatnonzero(np.isin(owners, part)) for part in f)) for f in (*self.folds, self.final)
-        )
-        return Split(
-            folds,
-            self.units[owners],
-            None if self.sentences is None else self.sentences[owners],
-            self.description,
-            final,
-        )
-
-
-@dataclass(frozen=True)
-class Grouping:
-    """What is known of each utterance: integer codes of its group and sentence, and the user's own masks."""
-
-    count: int
-    groups: np.ndarray | None = None
-    sentences: np.ndarray | None = None
-    test: np.ndarray | None = None
-    validation: np.ndarray | None = None
-    group_name: str = "speaker"
-    split_origin: str = "the given split"
-
-    @classmethod
-    def of(
-        cls,
-        count: int,
-        groups: Any,
-        sentences: Any,
-        test: Any,
-        validation: Any = None,
-        group_name: str = "speaker",
-        split_origin: str = "the given split",
-    ) -> "Grouping":
-        """Utterances of unknown group form one group, since they may be one speaker. Unknown sentences all differ."""
-        for name, column in {"groups": groups, "sentences": sentences, "test": test, "validation": validation}.items():
-            if column is not None and len(column) != count:
-                raise InputError(f"{name} has {len(column)} entries for {count} rows.")
-        masks = [None if mask is None else np.asarray(mask) for mask in (test, validation)]
-        if any(mask is not None and mask.dtype != bool for mask in masks):
-            raise InputError("test and validation must be boolean masks with an entry for each row.")
-        if masks[0] is not None and (masks[0].all() or not masks[0].any()):
-            raise InputError("The split must leave some utterances for testing and some for training.")
-        group_codes = None if groups is None else _codes(groups) + 1
-        sentence_codes = None if sentences is None else _codes(sentences)
-        if sentence_codes is not None:
-            sentence_codes = np.where(sentence_codes < 0, count + np.arange(count), sentence_codes)
-        return cls(count, group_codes, sentence_codes, masks[0], masks[1], group_name, split_origin)
-
-    def identifies(self, classes: np.ndarray, owners: np.ndarray) -> str | None:
-        """ "group" or "sentence" if the class target is that very thing, which then cannot be held out."""
-        known = ~np.isnan(classes)
-        for name, codes in (("group", self.groups), ("sentence", self.sentences)):
-            if codes is not None:
-                pairs = np.unique(np.stack([classes[known], codes[owners][known]]), axis=1)
-                if pairs.shape[1] == len(set(pairs[0])) == len(set(pairs[1])):
-                    return name
-        return None
-
-    @property
-    def has_too_few_sentences(self) -> bool:
-        """Sentences are shared, but too few to hold any out."""
-        return self.sentences is not None and _distinct(self.sentences) < CROSSED_FOLDS
-
-    def of_rows(self, rows: np.ndarray) -> "Grouping":
-        groups, sentences, test, validation = (
-            None if column is None else column[rows]
-            for column in (self.groups, self.sentences, self.test, self.validation)
-        )
-        return Grouping.of(len(rows), groups, sentences, test, validation, self.group_name, self.split_origin)
-
-    def units(self) -> np.ndarray:
-        """What an interval over all the rows resamples."""
-        return _units(self, np.arange(self.count))[0]
-
-    def split(self, seed: int, target_is: str | None = None) -> Split:
-        if self.count < FEWEST_UTTERANCES:
+    def split(self, grouping: Grouping, target_is: str | None = None) -> Split:
+        """``target_is`` is "group" or "sentence" if the target is that very thing."""
+        if grouping.count < FEWEST_UTTERANCES:
             raise InputError(
-                f"Probing needs at least {FEWEST_UTTERANCES} usable utterances, and there are {self.count}."
+                f"Probing needs at least {FEWEST_UTTERANCES} usable utterances, and there are {grouping.count}."
             )
         if target_is == "sentence":
-            return replace(self, sentences=None).split(seed)
+            grouping = grouping.without_sentences()
         if target_is == "group":
-            return _within_groups(self, seed)
-        return _by_user(self, seed) if self.test is not None else _by_folds(self, seed)
-
-
-def _codes(values: Any) -> np.ndarray:
-    return pd.factorize(pd.Series(list(values), dtype=object).map(str, na_action="ignore"), sort=True)[0]
-
-
-def _by_folds(grouping: Grouping, seed: int) -> Split:
-    everything = np.arange(grouping.count)
-    units, unit_name = _units(grouping, everything)
-    crossed = _is_crossed(grouping, units, everything)
-    many = _distinct(units) >= _MANY_GROUPS and grouping.count >= _MANY_UTTERANCES
-    if crossed:
-        assert grouping.sentences is not None
-        parts = (
-            _parts(units, everything, CROSSED_FOLDS, seed),
-            _parts(grouping.sentences, everything, CROSSED_FOLDS, seed),
-        )
-        tests = [np.intersect1d(*pair) for pair in (zip(*parts, strict=True) if many else product(*parts))]
-    else:
-        tests = _parts(units, everything, FOLDS, seed)[: 1 if many else None]
-    folds = []
-    for number, test in enumerate(filter(len, tests)):
-        rest = _apart(grouping, units, everything, test)
-        # Each fold validates on the next one's test rows, so that all speakers have a say in the choice of layer.
-        following = np.intersect1d(rest, tests[(number + 1) % len(tests)])
-        train = _apart(grouping, units, rest, following)
-        if crossed or not len(following) or not len(train):
-            folds.append(_with_validation(grouping, units, rest, test, crossed, seed + number))
+            split = self._within_groups(grouping)
+        elif grouping.test is not None:
+            split = self._by_user(grouping)
         else:
-            folds.append(Fold(train, following, test))
-    held_out = f"{unit_name}s and sentences" if crossed else f"{unit_name}s"
-    description = f"{plural(len(folds), 'fold')}, holding out {held_out}"
-    if unit_name != grouping.group_name:
-        description += f" (too few {grouping.group_name}s to hold any out, so scores may not carry over to new ones)"
-    final = Fold(_apart(grouping, units, everything, folds[0].test), folds[0].test, everything[:0])
-    return _checked(Split(folds, units, grouping.sentences if crossed else None, description, final))
+            split = self._by_folds(grouping)
+        if any(len(fold.stopping.train) < 2 or not len(fold.stopping.validation) for fold in split.folds):
+            raise InputError(f"There are too few utterances for training, validation and test ({split.description}).")
+        return split
 
-
-def _by_user(grouping: Grouping, seed: int) -> Split:
-    assert grouping.test is not None
-    given_validation = (
-        np.zeros(grouping.count, bool) if grouping.validation is None else grouping.validation & ~grouping.test
-    )
-    test, rest = np.flatnonzero(grouping.test), np.flatnonzero(~grouping.test)
-    test_units, unit_name = _units(grouping, test)
-    # Validation imitates the test: new speakers if it has new speakers.
-    same_speakers = grouping.groups is not None and np.isin(grouping.groups[test], grouping.groups[rest]).mean() > 0.5
-    units = _units(replace(grouping, groups=None) if same_speakers else grouping, rest)[0]
-    sentences = grouping.sentences
-    crossed = sentences is not None and np.isin(sentences[rest], sentences[test]).mean() > _WIDELY_SHARED
-    if sentences is not None and crossed and _distinct(sentences[test]) < CROSSED_FOLDS:
-        crossed, grouping = False, replace(grouping, sentences=None)
-    folds = []
-    for number, part in enumerate(
-        _parts(sentences, test, CROSSED_FOLDS, seed) if crossed and sentences is not None else [test]
-    ):
-        available = _apart(grouping, None, rest, part)
-        validation = available[given_validation[available]]
-        train = _apart(grouping, None, available[~given_validation[available]], validation)
-        if len(validation) and len(train) >= len(available) / 4:
-            folds.append(Fold(train, validation, part))
-        else:
-            folds.append(
-                _with_validation(
-                    grouping, units, available, part, _is_crossed(grouping, units, available), seed + number
-                )
+    def _by_folds(self, grouping: Grouping) -> Split:
+        everything = np.arange(grouping.count)
+        units, unit_name = grouping.units()
+        crossed = grouping.is_crossed(units, everything)
+        tests = self._test_sets(grouping, crossed)
+        folds = []
+        for number, test in enumerate(filter(len, tests)):
+            rest = grouping.apart(units, everything, test)
+            holdout = None
+            if self.validation_set and not crossed:
+                # Each fold validates on the next one's test rows, so that all speakers have a say in the choice of layer.
+                following = np.intersect1d(rest, tests[(number + 1) % len(tests)])
+                holdout = Holdout(grouping.apart(units, rest, following), following)
+            usable = holdout if holdout and all(map(len, holdout)) else None
+            folds.append(self._fold(grouping, units, rest, test, crossed, number, usable))
+        held_out = f"{unit_name}s and sentences" if crossed else f"{unit_name}s"
+        description = f"{plural(len(folds), 'fold')}, holding out {held_out}"
+        if len(folds) == distinct(units) and not crossed and not self.validation_set:
+            description = f"{len(folds)} folds, leaving one {unit_name} out"
+        if unit_name != grouping.group_name:
+            description += (
+                f" (too few {grouping.group_name}s to hold any out, so scores may not carry over to new ones)"
             )
-    origin = f"{grouping.split_origin}, with shared sentences held out in turn" if crossed else grouping.split_origin
-    description = f"{origin}; intervals resample {unit_name}s"
-    return _checked(
-        Split(folds, test_units, sentences if crossed and test_units is not sentences else None, description, folds[0])
-    )
+        holdout = None
+        if self.validation_set:
+            holdout = Holdout(grouping.apart(units, everything, folds[0].test), folds[0].test)
+        final = self._fold(grouping, units, everything, everything[:0], crossed, len(folds), holdout)
+        return Split(folds, units, grouping.sentences if crossed else None, description, final)
 
+    def _test_sets(self, grouping: Grouping, crossed: bool) -> list[np.ndarray]:
+        everything = np.arange(grouping.count)
+        units, unit_name = grouping.units()
+        is_large = self.folds is None and _is_large(units)
+        count = self._fold_count(distinct(units), grouping.count, unit_name == grouping.group_name)
+        if not crossed:
+            tests = _parts(units, everything, count, self.seed)
+            return tests[:1] if is_large else tests
+        assert grouping.sentences is not None
+        sentence_parts = _CROSSED_PARTS if self.validation_set or is_large else _FEWER_FOLDS
+        if self.folds is None and (self.validation_set or is_large):
+            count = _CROSSED_PARTS
+        by_unit = _parts(units, everything, count, self.seed)
+        by_sentence = _parts(grouping.sentences, everything, sentence_parts, self.seed)
+        pairs = zip(by_unit, by_sentence, strict=True) if is_large else product(by_unit, by_sentence)
+        return [np.intersect1d(*pair) for pair in pairs]
 
-def _within_groups(grouping: Grouping, seed: int) -> Split:
-    """To recognise a speaker, a probe must have heard them: each group is dealt out over the folds."""
-    groups = grouping.groups
-    assert groups is not None
-    order = np.lexsort((np.random.default_rng(seed).random(grouping.count), groups))
-    if grouping.test is not None and np.isin(groups[grouping.test], groups[~grouping.test]).all():
-        rest = order[~grouping.test[order]]
-        given = grouping.validation[rest] if grouping.validation is not None else np.zeros(len(rest), bool)
-        held = given if given.any() else np.arange(len(rest)) % FOLDS == 0
-        folds, description = (
-            [Fold(np.sort(rest[~held]), np.sort(rest[held]), np.flatnonzero(grouping.test))],
-            grouping.split_origin,
-        )
-        final = folds[0]
-    else:
+    def _fold_count(self, units: int, utterances: int, units_are_groups: bool) -> int:
+        if self.folds == LEAVE_ONE_OUT:
+            if not units_are_groups:
+                raise InputError("--folds loso needs at least 3 speakers. Give a number of folds instead.")
+            return units
+        if self.folds is not None:
+            if int(self.folds) > units:
+                raise InputError(f"--folds {self.folds} is more than the {units} that can be held out. Give fewer.")
+            return int(self.folds)
+        if self.validation_set:
+            return _FEWER_FOLDS
+        if self.most_folds:
+            return min(units, self.most_folds)
+        if units_are_groups and units <= _FEW_GROUPS:
+            return units
+        is_large = units >= _MANY_GROUPS and utterances >= _MANY_UTTERANCES
+        return _FEWER_FOLDS if is_large or utterances * self.rows_each > _MANY_ROWS else _FOLDS
+
+    def _by_user(self, grouping: Grouping) -> Split:
+        assert grouping.test is not None
+        test, rest = np.flatnonzero(grouping.test), np.flatnonzero(~grouping.test)
+        test_units, unit_name = grouping.units(test)
+        # Validation imitates the test: new speakers if it has new speakers.
+        groups, sentences = grouping.groups, grouping.sentences
+        same_speakers = groups is not None and np.isin(groups[test], groups[rest]).mean() > 0.5
+        units, _ = (replace(grouping, groups=None) if same_speakers else grouping).units(rest)
+        crossed = sentences is not None and np.isin(sentences[rest], sentences[test]).mean() > WIDELY_SHARED
+        tests = [test]
+        if sentences is not None and crossed:
+            if distinct(sentences[test]) < FEWEST_SENTENCES:
+                crossed, grouping = False, grouping.without_sentences()
+            else:
+                tests = _parts(sentences, test, _CROSSED_PARTS, self.seed)
+
+        def fold_of(rows: np.ndarray, tested: np.ndarray, number: int) -> Fold:
+            holdout = _given_holdout(grouping, rows)
+            return self._fold(grouping, units, rows, tested, grouping.is_crossed(units, rows), number, holdout)
+
+        folds = [fold_of(grouping.apart(None, rest, part), part, number) for number, part in enumerate(tests)]
+        origin = grouping.split_origin
+        if crossed:
+            origin += ", with shared sentences held out in turn"
+        final = fold_of(rest, test[:0], 0) if crossed and not self.validation_set else folds[0]
+        crossed_sentences = sentences if crossed and test_units is not sentences else None
+        return Split(folds, test_units, crossed_sentences, f"{origin}; intervals resample {unit_name}s", final)
+
+    def _within_groups(self, grouping: Grouping) -> Split:
+        """To recognise a speaker, a probe must have heard them: each group is dealt out over the folds."""
+        groups, is_test = grouping.groups, grouping.test
+        assert groups is not None
+        order = np.lexsort((np.random.default_rng(self.seed).random(grouping.count), groups))
+        untested = order if is_test is None else order[~is_test[order]]
+        if is_test is not None and np.isin(groups[is_test], groups[~is_test]).all():
+            given = None if grouping.validation is None else grouping.validation[untested]
+            fold = self._dealt_fold(untested, np.flatnonzero(is_test), given)
+            return Split([fold], grouping.units()[0], None, grouping.split_origin, fold)
+        count = self.folds if isinstance(self.folds, int) else self._fold_count(grouping.count, grouping.count, False)
         part = np.empty(grouping.count, int)
-        part[order] = np.arange(grouping.count) % FOLDS
-        turns = [(part - number) % FOLDS for number in range(FOLDS)]
-        folds = [Fold(np.flatnonzero(turn > 1), np.flatnonzero(turn == 1), np.flatnonzero(turn == 0)) for turn in turns]
-        description = f"{FOLDS} folds of utterances within each {grouping.group_name}, which is the target"
-        usable = np.ones(grouping.count, bool) if grouping.test is None else ~grouping.test
-        description += "" if grouping.test is None else " (the given test set has new ones, so it is set aside)"
-        final = Fold(np.flatnonzero(usable & (part > 0)), np.flatnonzero(usable & (part == 0)), order[:0])
-    return _checked(Split(folds, grouping.units(), None, description, final))
+        part[order] = np.arange(grouping.count) % count
+        folds = []
+        for number in range(count):
+            rest = order[part[order] != number]
+            following = part[rest] == (number + 1) % count if self.validation_set else None
+            folds.append(self._dealt_fold(rest, np.flatnonzero(part == number), following))
+        description = f"{count} folds of utterances within each {grouping.group_name}, which is the target"
+        if is_test is not None:
+            description += " (the given test set has new ones, so it is set aside)"
+        final = self._dealt_fold(untested, order[:0], part[untested] == 0 if self.validation_set else None)
+        return Split(folds, grouping.units()[0], None, description, final)
+
+    def _dealt_fold(self, rows: np.ndarray, test: np.ndarray, is_validation: np.ndarray | None) -> Fold:
+        """``rows`` are in order of their group, so that dealing them out gives each part its share of every group."""
+        turns = np.arange(len(rows)) % _FEWER_FOLDS
+        masks = [turns == turn for turn in range(min(_FEWER_FOLDS, len(rows)))]
+        if is_validation is not None and is_validation.any():
+            masks = [is_validation]
+        inner = [Holdout(np.sort(rows[~mask]), np.sort(rows[mask])) for mask in masks]
+        if self.validation_set:
+            return Fold.with_validation_set(*inner[0], test)
+        return Fold(np.sort(rows), test, inner[0], inner[:1] if self._validates_once(rows) else inner)
+
+    def _fold(
+        self,
+        grouping: Grouping,
+        units: np.ndarray,
+        rows: np.ndarray,
+        test: np.ndarray,
+        crossed: bool,
+        number: int,
+        holdout: Holdout | None = None,
+    ) -> Fold:
+        """A fold that may learn from ``rows``. Without a ``holdout``, they are divided as the test rows were."""
+        seed = self.seed + number
+        if holdout is None:
+            share = _FOLDS if _is_large(units[rows]) else _FEWER_FOLDS
+            candidates = _holdouts(grouping, units, rows, crossed, share, seed)
+            holdout = next(candidates, Holdout(rows[:0], rows[:0]))
+            if not self.validation_set and not self._validates_once(rows):
+                inner = [holdout, *candidates] if crossed else _holdouts(grouping, units, rows, False, _FOLDS, seed)
+                return Fold(rows, test, holdout, list(inner))
+        if self.validation_set:
+            return Fold.with_validation_set(*holdout, test)
+        return Fold(rows, test, holdout, [holdout])
+
+    def _validates_once(self, rows: np.ndarray) -> bool:
+        return len(rows) * self.rows_each > _ENOUGH_TO_VALIDATE
 
 
-def _units(grouping: Grouping, rows: np.ndarray) -> tuple[np.ndarray, str]:
-    """What is held out and resampled: groups if there are enough, else repeated sentences, else utterances."""
-    if grouping.groups is not None and _distinct(grouping.groups[rows]) >= FEWEST_GROUPS:
-        return grouping.groups, grouping.group_name
-    if grouping.sentences is not None and FOLDS <= _distinct(grouping.sentences[rows]) < len(rows):
-        return grouping.sentences, "sentence"
-    return np.arange(grouping.count), "utterance"
-
-
-def _is_crossed(grouping: Grouping, units: np.ndarray, rows: np.ndarray) -> bool:
-    if grouping.sentences is None or _distinct(grouping.sentences[rows]) < CROSSED_FOLDS:
-        return False
-    readers = pd.Series(units[rows]).groupby(grouping.sentences[rows]).transform("nunique")
-    return bool((readers > 1).mean() > _WIDELY_SHARED)
+def _is_large(units: np.ndarray) -> bool:
+    return distinct(units) >= _MANY_GROUPS and len(units) >= _MANY_UTTERANCES
 
 
 def _parts(codes: np.ndarray, rows: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
-    folds = GroupKFold(min(count, _distinct(codes[rows])), shuffle=True, random_state=seed % 2**32)
+    """Up to ``count`` parts of the rows, with each code in just one."""
+    if distinct(codes[rows]) < 2:
+        return [rows]
+    folds = GroupKFold(min(count, distinct(codes[rows])), shuffle=True, random_state=seed % 2**32)
     return [rows[part] for _, part in folds.split(rows, groups=codes[rows])]
 
 
-def _apart(grouping: Grouping, units: np.ndarray | None, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """The rows that share neither a unit nor a sentence with ``held``."""
-    if units is not None:
-        rows = rows[~np.isin(units[rows], units[held])]
-    if grouping.sentences is not None and _distinct(grouping.sentences) >= CROSSED_FOLDS:
-        rows = rows[~np.isin(grouping.sentences[rows], grouping.sentences[held])]
-    return rows
+def _holdouts(
+    grouping: Grouping, units: np.ndarray, rows: np.ndarray, crossed: bool, count: int, seed: int
+) -> Iterator[Holdout]:
+    """Holdouts that between them validate each row once."""
+    parts = _parts(units, rows, _CROSSED_PARTS if crossed else count, seed)
+    if crossed:
+        assert grouping.sentences is not None
+        by_sentence = _parts(grouping.sentences, rows, _CROSSED_PARTS, seed)
+        parts = [np.intersect1d(*pair) for pair in product(parts, by_sentence)]
+    for validation in filter(len, parts):
+        train = grouping.apart(units, rows, validation)
+        if len(train):
+            yield Holdout(train, validation)
 
 
-def _with_validation(
-    grouping: Grouping, units: np.ndarray, rows: np.ndarray, test: np.ndarray, crossed: bool, seed: int
-) -> Fold:
-    def candidates() -> Iterator[np.ndarray]:
-        share = (
-            CROSSED_FOLDS
-            if crossed
-            else 10
-            if _distinct(units[rows]) >= _MANY_GROUPS and len(rows) >= _MANY_UTTERANCES
-            else FOLDS
-        )
-        for part in _parts(units, rows, share, seed) if _distinct(units[rows]) > 1 else []:
-            if crossed and grouping.sentences is not None and _distinct(grouping.sentences[rows]) > 1:
-                yield from (np.intersect1d(part, other) for other in _parts(grouping.sentences, rows, share, seed))
-            else:
-                yield part
-
-    for validation in filter(len, candidates()):
-        if len(train := _apart(grouping, units, rows, validation)):
-            return Fold(train, validation, test)
-    return Fold(rows[:0], rows[:0], test)
-
-
-def _checked(split: Split) -> Split:
-    if any(len(fold.train) < 2 or not len(fold.validation) for fold in split.folds):
-        raise InputError(f"There are too few utterances for training, validation and test ({split.description}).")
-    return split
-
-
-def _distinct(codes: np.ndarray) -> int:
-    return len(np.unique(codes))
+def _given_holdout(grouping: Grouping, rows: np.ndarray) -> Holdout | None:
+    """The user's validation set, if it leaves enough rows with other sentences to train on."""
+    if grouping.validation is None:
+        return None
+    is_validation = grouping.validation[rows]
+    validation = rows[is_validation]
+    train = grouping.apart(None, rows[~is_validation], validation)
+    return Holdout(train, validation) if len(validation) and len(train) >= len(rows) / 4 else None

@@ -13,9 +13,9 @@ from speechprobe.engine.job import Job
 from speechprobe.engine.stage import Stage, Step
 from speechprobe.engine.workers import Needs
 from speechprobe.probing.description_length import description_bits
+from speechprobe.probing.folds import Split
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.probes import VERSION, HeldOutPredictions, ProbeSettings, as_tensor
-from speechprobe.probing.splits import Split
 from speechprobe.storage.digest import digest
 from speechprobe.storage.shards import Entry
 
@@ -55,9 +55,7 @@ def probe_layers(
     with_bits: bool = False,
 ) -> tuple[dict[LayerName, HeldOutPredictions], dict[LayerName, np.ndarray]]:
     """Each input's held-out predictions, and its description lengths if they are wanted."""
-    question = digest(
-        labels.values, list(map(list, labels.classes)), split.units, *(rows for fold in split.folds for rows in fold)
-    )
+    question = digest(labels.values, list(map(list, labels.classes)), split.digest())
     by_name = {(one.model, one.layer): one for one in inputs}
     recipe = asdict(settings) | {"version": VERSION, "description_length": with_bits}
     # A task holds its layer twice while it is put together, and one more layer waits its turn.
@@ -69,7 +67,9 @@ def probe_layers(
     fields = [stage.arrays(by_name, field) for field in HeldOutPredictions._fields]
     seeds, held_out = len(settings.each_seed), {}
     for name, *tables in zip(by_name, *fields, strict=True):
-        held_out[name] = HeldOutPredictions(*(table.reshape(seeds, len(table) // seeds, -1) for table in tables))
+        held_out[name] = HeldOutPredictions(
+            *(table.reshape(seeds, len(table) // seeds, table.shape[1]) for table in tables)
+        )
     bits = {name: np.array(stage.record(name), float) for name in by_name} if with_bits else {}
     return held_out, bits
 

@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import pandas as pd
 from matplotlib.figure import Figure
 
+from speechprobe.probing.names import BASELINE
 from speechprobe.quality.agreement import STATISTICS
 from speechprobe.report import page
 from speechprobe.report.base import Report, empty_table
 from speechprobe.report.sheet import Cell, Sheet, bounded, number
 from speechprobe.report.style import INCHES, Width, label_layers, legend_below, line_style, panels, styled
-from speechprobe.report.summary import run_line
+from speechprobe.report.summary import not_clearly_better, run_line
 
 _SETTINGS = {False: "frozen", True: "fine-tuned"}
 
@@ -35,7 +36,7 @@ class MosResults(Report):
 
     def figures(self) -> Iterator[tuple[str, Callable[..., Figure]]]:
         yield "scatter", partial(scatter, self)
-        if len(self.layers):
+        if any(_sweeps(self)):
             yield "layer_sweep", partial(layer_sweep, self)
         if len(self.gradients):
             yield "gradients", partial(gradients, self)
@@ -57,12 +58,12 @@ class MosResults(Report):
             )
             for name, rows in _cases(self)
         ]
-        if len(self.layers):
+        if any(_sweeps(self)):
             curves = [
                 {"x": page.plain(curve.index), "y": page.plain(curve["mean"]), "name": model}
                 for model, curve in _sweeps(self)
             ]
-            charts.insert(0, page.chart("Ridge probes within the training folds", "layer", "SRCC", curves))
+            charts.insert(0, page.chart("A ridge probe on each layer", "layer", "SRCC", curves))
         sections = [
             page.Section("Findings", [*self.lines(), *self.run["notes"]], self.tables()[:1]),
             page.skipped_section(self.skipped),
@@ -73,14 +74,14 @@ class MosResults(Report):
         lines = [run_line(self.run)] if "utterances" in self.run else []
         if len(self.choices):
             counts = (self.choices["layers"] + " with the " + self.choices["head"] + " head").value_counts()
-            lines.append(
-                "Chosen: " + "; ".join(f"{choice} ({count} of {counts.sum()})" for choice, count in counts.items())
-            )
-        for row in self.scores.to_dict("records"):
+            chosen = "; ".join(f"{choice} ({count} of {counts.sum()} fits)" for choice, count in counts.items())
+            lines.append(f"Reads {counts.index[0]}." if len(counts) == 1 else f"Chosen: {chosen}.")
+        for position, row in enumerate(self.scores.to_dict("records")):
             values = ", ".join(f"{name.upper()} {text}" for name in STATISTICS if (text := _with_bounds(row, name)))
-            lines.append(
-                f"{_case_name(row['predictor'], row['finetuned'], row['corpus'])}, by {row['level']}: {values}"
-            )
+            line = f"{_case_name(row['predictor'], row['finetuned'], row['corpus'])}, by {row['level']}: {values}."
+            if position == 0 and self.run.get("matched_by"):
+                line += f" {not_clearly_better(self.run['matched_by'])}"
+            lines.append(line)
         return lines
 
     def _interval_table(self) -> Sheet:
@@ -149,7 +150,7 @@ def scatter(results: MosResults, *, width: Width = "two") -> Figure:
 
 @styled
 def layer_sweep(results: MosResults, *, width: Width = "two") -> Figure:
-    """Each layer's SRCC within the training folds: the mean over folds, and their range."""
+    """Each layer's held-out SRCC with a ridge probe."""
     sweeps = list(_sweeps(results))
     columns = min(len(sweeps), 1 if width == "one" else 2)
     figure, grid = panels(len(sweeps), columns, width, 1.9, 0.1)
@@ -159,7 +160,7 @@ def layer_sweep(results: MosResults, *, width: Width = "two") -> Figure:
         )
         axes.plot(range(len(curve)), curve["mean"], **line_style(0))
         label_layers(axes, list(curve.index), INCHES[width] / columns - 0.5)
-        axes.set(title=model, xlabel="layer", ylabel="SRCC of a ridge probe\n(band: range over folds)")
+        axes.set(title=model, xlabel="layer", ylabel="SRCC of a ridge probe")
     return figure
 
 
@@ -185,8 +186,14 @@ def _case_name(predictor: str, finetuned: bool, corpus: str) -> str:
 
 
 def _sweeps(results: MosResults) -> Iterator[tuple[str, pd.DataFrame]]:
+    """For each model, by layer, the SRCC as ``mean`` and its band from ``min`` to ``max``."""
+    if results.layers.empty:
+        return
     for model, rows in results.layers.groupby("model", sort=False):
-        yield model, rows.groupby("layer", sort=False)["srcc"].agg(["mean", "min", "max"])
+        if "fold" in rows:  # version 0.1 wrote a row for each fold
+            yield model, rows.groupby("layer", sort=False)["srcc"].agg(["mean", "min", "max"])
+        elif not model.startswith(BASELINE):
+            yield model, rows.set_index("layer").rename(columns={"srcc": "mean", "srcc_low": "min", "srcc_high": "max"})
 
 
 def _with_bounds(row: dict[str, Any], name: str) -> str:

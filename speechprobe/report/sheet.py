@@ -121,6 +121,12 @@ def bounded(value: float, low: Any, high: Any, *, decimals: int = 2) -> str:
     return number(value, decimals) + ("" if pd.isna(low) else f" [{number(low, decimals)}, {number(high, decimals)}]")
 
 
+def p_value(p: float, equals: str = "") -> str:
+    if pd.isna(p):
+        return ""
+    return "< 0.001" if p < 0.001 else f"{equals}{p:.3f}"
+
+
 def _latex(text: str) -> str:
     def escaped(character: str) -> str:
         return _LATEX.get(character) or _BEYOND_LATIN.sub(lambda match: rf"\spchar{{{ord(match[0]):04X}}}", character)

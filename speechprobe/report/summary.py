@@ -1,11 +1,12 @@
-"""The lines and the table that say what a run worked on and what it left out."""
+"""Sentences that every report has: what a run worked on, what it left out, and whether a baseline does as well."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from speechprobe.report.sheet import Cell, Sheet
+from speechprobe.report.sheet import Cell, Sheet, number
 
 
 def skipped_sheet(skipped: pd.DataFrame, most: int = 30) -> Sheet:
@@ -37,3 +38,13 @@ def run_line(run: dict[str, Any]) -> str:
         *run.get("splits", []),
     ]
     return f"{run['corpus']}: {'; '.join(filter(None, facts))}."
+
+
+def not_clearly_better(baselines: Sequence[str], scores: Any = None) -> str:
+    """The warning that goes with a recommendation, or nothing. ``scores`` may give the baselines' scores by name."""
+    names = []
+    for name in filter(None, baselines):
+        words = "guessing" if name == "mean" else f"the {name} baseline"
+        score = number(scores[name]) if scores is not None and name in scores else ""
+        names.append(f"{words} ({score})" if score else words)
+    return f"That is not clearly better than {' or '.join(names)}." if names else ""

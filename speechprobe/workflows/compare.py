@@ -11,7 +11,7 @@ from speechprobe.engine.job import PathLike
 from speechprobe.errors import InputError
 from speechprobe.extract.checkpoint import ModelLike
 from speechprobe.extract.extraction import Pooling
-from speechprobe.probing.similarity import ROWS_PER_AXIS, Axes, all_pairs
+from speechprobe.probing.similarity import FEWEST_ROWS, PreparedLayer, all_pairs, most_axes
 from speechprobe.report.probing.results import Results
 from speechprobe.report.publishing import open_output, write_report
 from speechprobe.storage.digest import digest
@@ -78,18 +78,17 @@ def compare(
         )
         vectors = {model.name: dataset.extract(model) for model in dataset.models}
         ids = dataset.recordings.corpus.ids
-        if len(dataset.rows) < 3:
-            raise InputError("Similarity needs at least 3 usable utterances.")
-        rows = np.sort(np.random.default_rng(seed).permutation(len(dataset.rows))[:MOST_ROWS])
-        if len(rows) < ROWS_PER_AXIS * max(layer.width for model in dataset.models for layer in model.wanted):
-            kept = max(1, len(rows) // ROWS_PER_AXIS)
-            job.note(f"With {len(rows)} rows, PWCCA compares each layer's {kept} strongest axes.")
-        axes = {
-            model: {layer: Axes.of(states[rows]) for layer, states in by_layer.of(ids).items()}
+        if len(dataset.rows) < FEWEST_ROWS:
+            raise InputError(f"Similarity needs at least {FEWEST_ROWS} usable utterances.")
+        rows = np.random.default_rng(seed).permutation(len(dataset.rows))[:MOST_ROWS]
+        if most_axes(len(rows)) < max(layer.width for model in dataset.models for layer in model.wanted):
+            job.note(f"With {len(rows)} rows, PWCCA compares each layer's {most_axes(len(rows))} strongest axes.")
+        prepared = {
+            model: {layer: PreparedLayer(states[rows]) for layer, states in by_layer.of(ids).items()}
             for model, by_layer in vectors.items()
         }
-        table = all_pairs(axes).assign(corpus=read.name)
-        settings = {"pooling": pooling, "precision": precision, "seed": seed}
+        table = all_pairs(prepared).assign(corpus=read.name)
+        settings = {"pooling": pooling, "precision": precision, "seed": seed, "estimators": "debiased"}
         record = request.record(
             job,
             corpus=read.name,

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from speechprobe.corpus.alignment.step import AlignedCorpus
+from speechprobe.corpus.labels import read_label
 from speechprobe.corpus.recordings import Recordings
 from speechprobe.corpus.records import Corpus
 from speechprobe.corpus.splitting import sentence_of, without_copies
@@ -17,12 +18,13 @@ from speechprobe.extract.checkpoint import LOG_MEL, ModelLike
 from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.models import Model, check_transcripts, open_models
 from speechprobe.extract.step import Vectors, get_vectors
-from speechprobe.probing.baselines import BASELINE
+from speechprobe.probing.contrasts import check_subgroups
+from speechprobe.probing.grouping import Grouping
 from speechprobe.probing.labels import Labels
+from speechprobe.probing.names import BASELINE
 from speechprobe.probing.probes import ProbeSettings
-from speechprobe.probing.splits import Grouping
 from speechprobe.probing.step import LayerInput
-from speechprobe.probing.study import Study, baseline, duration_baseline
+from speechprobe.probing.study import Study, baseline
 from speechprobe.storage.digest import digest
 from speechprobe.workflows.targets import Targets
 
@@ -77,37 +79,47 @@ class Dataset:
             for layer in vectors
         ]
 
+    def extract_all(self, seed: int = 0, untrained: bool = False) -> list[tuple[Model, Vectors]]:
+        """Every model's vectors, and if ``untrained`` those of a copy of each with random weights."""
+        controls = [_untrained(model, seed) for model in self.models] if untrained else []
+        return [(model, self.extract(model)) for model in self.models + controls]
+
     def study(
-        self, targets: Targets, group: str | None, settings: ProbeSettings, untrained: bool = False
+        self,
+        targets: Targets,
+        extracted: Sequence[tuple[Model, Vectors]],
+        settings: ProbeSettings,
+        group: str | None,
+        by: Sequence[str] = (),
+        with_sentences: bool = True,
     ) -> tuple[Study, list[LayerInput]]:
-        """Do the long work, and give the study with its inputs: every model's layers, then the baselines."""
-        models = self.probed_models(settings.seed, untrained)
-        vectors = [self.extract(model) for model in models]
+        """The study with its inputs: the ``extracted`` layers, and then the baselines. ``by`` names subgroup columns."""
         log_mel = self.extract_log_mel()
         table = targets.table()
         corpus = self.recordings.corpus
         table = table[table.index.isin(corpus.ids)]
-        grouping = grouping_of(corpus, group)
-        if grouping.has_too_few_sentences:
+        grouping = grouping_of(corpus, group, with_sentences)
+        if grouping.has_too_few_sentences and targets.of_family("text"):
             self.job.note(
                 "There are too few sentences to hold any out. Text targets would only measure memory, and are left out."
             )
             table = table.assign(**dict.fromkeys(targets.of_family("text"), np.nan))
-        owners = pd.Index(corpus.ids).get_indexer(self.rows["id"])
-        study = Study(corpus.name, Labels.from_frame(table), targets.families, grouping, settings, self.rows, owners)
-        inputs = [one for pair in zip(models, vectors, strict=True) for one in self.layer_inputs(*pair)]
+        study = Study(
+            corpus.name,
+            Labels.from_frame(table),
+            targets.families,
+            grouping,
+            settings,
+            self.rows,
+            owners=pd.Index(corpus.ids).get_indexer(self.rows["id"]),
+            seconds=self._seconds(),
+            subgroups=subgroups_of(self.speech.corpus, by).reindex(self.rows["id"]),
+        )
+        inputs = [one for model, vectors in extracted for one in self.layer_inputs(model, vectors)]
         width = self.models[0].wanted[-1].width
+        inputs += study.baselines(2 * width if self.pooling.deviation else width)
         log_mel = log_mel.of(corpus.ids)
-        return study, [
-            *inputs,
-            study.random_baseline(2 * width if self.pooling.deviation else width),
-            duration_baseline(self._seconds()),
-            baseline("log-mel", log_mel.digest(), lambda: log_mel["log_mel"]),
-        ]
-
-    def probed_models(self, seed: int, untrained: bool) -> list[Model]:
-        """The models, and if ``untrained`` a copy of each with random weights."""
-        return self.models + [_untrained(model, seed) for model in self.models] if untrained else self.models
+        return study, [*inputs, baseline("log-mel", log_mel.digest(), lambda: log_mel["log_mel"])]
 
     def describe(self, study: Study, targets: Targets, group: str | None) -> dict[str, Any]:
         """For the run record."""
@@ -135,7 +147,25 @@ def grouping_of(corpus: Corpus, group: str | None, hold_out_sentences: bool = Tr
     if any(utterance.split for utterance in corpus):
         test = [utterance.split == "test" for utterance in corpus]
         validation = [utterance.split == "validation" for utterance in corpus]
-    return Grouping.of(len(corpus), groups, sentences, test, validation, name, corpus.split_origin)
+    return Grouping.of(
+        len(corpus), groups, sentences, test, validation, group_name=name, split_origin=corpus.split_origin
+    )
+
+
+def check_split(corpus: Corpus, group: str | None, settings: ProbeSettings, by: Sequence[str] = ()) -> None:
+    """Refuse, before the long work, a corpus that cannot be divided as asked."""
+    settings.splitter().split(grouping_of(corpus, group, hold_out_sentences=False))
+    subgroups_of(corpus, by)
+
+
+def subgroups_of(corpus: Corpus, columns: Sequence[str]) -> pd.DataFrame:
+    """The columns that ``--by`` names, by utterance id."""
+    table = pd.DataFrame(index=corpus.ids)
+    for column in columns:
+        values = read_label(corpus, f"{column}:class")
+        check_subgroups(values)
+        table[values.name] = values
+    return table
 
 
 def _untrained(model: Model, seed: int) -> Model:

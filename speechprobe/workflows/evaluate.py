@@ -62,7 +62,7 @@ def evaluate(
     prompt : path, optional
         A recording of the voice that the systems should have.
     label : str, optional
-        A column of listeners' ratings.
+        A column of listeners' ratings. They rank the systems too, and each metric is correlated with them.
     baseline : str, optional
         The system that the others are set against.
     drift : str or list, optional
@@ -101,7 +101,11 @@ def evaluate(
     clips = systems.table()
     clips["unit"], resampled = resampled_units(systems, clips, group)
     baseline = baseline_system(baseline, list(clips["system"].unique()), systems.natural)
-    ratings = read_label(systems.corpus, f"{label}:number") if label else None
+    # Listeners' ratings come first, and are ranked like any metric.
+    names = [f"column:{label}"] if label else []
+    names += as_list(metrics) or ["default"]
+    if label:
+        read_label(systems.corpus, f"{label}:number")  # a mistake in them is reported as such
     if models and not systems.natural:
         raise InputError("--model measures the distance to natural speech, and there is none. Give it with --natural.")
     cache = AudioCache()
@@ -112,8 +116,9 @@ def evaluate(
         for note in systems.notes:
             job.note(note)
         panel = open_panel(
-            job, systems.corpus, as_list(metrics), has_voices=bool(voices), has_natural=bool(systems.natural), asr=asr
+            job, systems.corpus, names, has_voices=bool(voices), has_natural=bool(systems.natural), asr=asr
         )
+        rating_column = next(iter(panel.columns)) if label else None
         followed = panel.followed(as_list(drift))
         encoders = open_models(job, models, (), Pooling()) if models else []
         for name in clips.index.difference(systems.corpus.ids, sort=False):
@@ -140,7 +145,7 @@ def evaluate(
             unpaired=list(systems.odd),
             resampled=resampled,
             seed=seed,
-            label=label,
+            label=rating_column,
             columns={name: column.better for name, column in panel.columns.items()},
             metrics=panel.provenance(),
             sibilance_rate=found.sibilance_rate,
@@ -155,7 +160,7 @@ def evaluate(
             lengths=tables.lengths(),
             chunks=chunks.assign(system=chunks["id"].map(clips["system"])),
             drift=tables.drift(chunks),
-            listeners=pd.DataFrame() if ratings is None else tables.listeners(ratings),
+            listeners=tables.listeners(rating_column) if rating_column else pd.DataFrame(),
             distances=distances,
             skipped=job.skipped,
         )

@@ -151,7 +151,7 @@ def _score_corpus(
     rated = {kind: predictor.rate(job, recordings) for kind, predictor in saved.items()}
     usable = recordings.keeping(job, set(corpus.ids).intersection(*rated.values())).corpus
     truth, systems = ratings[usable.ids].to_numpy(), systems_of(usable)
-    units = grouping_of(usable, None, hold_out_sentences=False).units()
+    units = grouping_of(usable, None, hold_out_sentences=False).units()[0]
     found = []
     for (name, finetuned), predictor in saved.items():
         predicted = pd.Series(rated[name, finetuned])[usable.ids].to_numpy()

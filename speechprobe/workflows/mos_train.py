@@ -4,29 +4,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-import numpy as np
-
 from speechprobe.corpus.alignment.step import BUILT_IN, AlignedCorpus
 from speechprobe.corpus.ratings import rated_part
 from speechprobe.corpus.reading import CorpusLike
 from speechprobe.corpus.splitting import assign_splits
 from speechprobe.engine.job import PathLike
-from speechprobe.errors import InputError, check_known
 from speechprobe.extract.checkpoint import ModelLike
 from speechprobe.extract.extraction import Pooling
-from speechprobe.probing.labels import Labels
-from speechprobe.quality.mos.cross_validation import cross_validate
-from speechprobe.quality.mos.fitting import Fitter, MosSettings, fixed_layers, layer_rules
-from speechprobe.quality.mos.heads import HEADS
+from speechprobe.extract.models import Model
+from speechprobe.extract.step import Vectors
+from speechprobe.probing.probes import ProbeSettings
+from speechprobe.quality.mos.cross_validation import CrossValidation
+from speechprobe.quality.mos.fitting import Fitter
 from speechprobe.quality.mos.predictor import FILES
 from speechprobe.quality.mos.saved import HEARD_DIGITS
 from speechprobe.quality.mos.scale import Scale, find_scale
-from speechprobe.quality.mos.training import SCHEDULES
+from speechprobe.quality.mos.settings import MosSettings, fixed_layers
 from speechprobe.report.mos import MosResults
 from speechprobe.report.publishing import open_output, write_report
 from speechprobe.workflows.arguments import as_list
-from speechprobe.workflows.dataset import Dataset, grouping_of
+from speechprobe.workflows.dataset import Dataset, check_split
 from speechprobe.workflows.request import Options, Request
+from speechprobe.workflows.targets import Targets
+
+_FOLDS_FOR_ATTENTION = 5  # each takes minutes
 
 
 def train_mos(
@@ -39,6 +40,7 @@ def train_mos(
     test_limit: int | None = None,
     holdout: int | None = None,
     group: str | None = None,
+    folds: int | str | None = None,
     layer: str | Sequence[str] | None = None,
     head: str | None = None,
     finetune: bool = False,
@@ -70,10 +72,12 @@ def train_mos(
         Test on this many utterances of the same speakers.
     group : str, optional
         The column whose values must not cross splits. By default the speaker.
+    folds : int or "loso", optional
+        The number of folds, or "loso" to leave one speaker out. By default the corpus's size decides.
     layer : str or list, optional
-        For all models or for each: a layer's name, or "best", "mix", "average", "last" or "paper".
+        For all models or for each: a layer's name, or "all" (the default), "best", "mix", "average", "last" or "paper".
     head : {"ridge", "attention"}, optional
-        By default they compete on validation data.
+        By default ridge. With 2,000 training clips and one test set, the two compete on validation data.
     finetune : bool
         Train the encoder too.
     protocol : {"default", "paper"}
@@ -105,69 +109,65 @@ def train_mos(
     0  wav2vec2  utterance  24
     """
     request = Request("mos train", locals())
-    check_known("protocol", [protocol], SCHEDULES)
-    check_known("head", [head] if head else [], HEADS)
-    if (finetune and head == "ridge") or (log_gradients and not finetune):
-        raise InputError("--finetune trains the attention head, and --log-gradients needs --finetune.")
-    is_paper = protocol == "paper"
-    seeds = seeds if seeds is not None else 3 if is_paper else 1
-    if min(seeds, 1 if epochs is None else epochs) < 1 or min(seed, log_gradients) < 0:
-        raise InputError("--seeds and --epochs must be 1 or more, and --seed and --log-gradients 0 or more.")
+    settings = MosSettings(protocol, head, finetune, epochs, log_gradients)
+    if seeds is None:
+        seeds = 3 if settings.is_paper else 1
+    sweep = ProbeSettings("ridge", protocol, seed, seeds, folds)
     folder = open_output(out, "mos train", [*FILES, *MosResults.files().values()])
     with request.job() as job:
-        divided = assign_splits(
-            job, request.read(corpus, average=label), request.read_test(average=label), holdout, seed
-        )
-        rated, ratings = rated_part(job, divided, label)
-        schedule = replace(SCHEDULES[protocol], epochs=epochs or SCHEDULES[protocol].epochs)
-        scale = find_scale(ratings, scale)
-        # A named group or a given split says what the test is to be. Otherwise shared sentences are held out too,
-        # unless that would leave fine-tuning's single fold a sixteenth of the clips to test on.
-        apart = not group and not finetune and not rated.utterances[0].split
-        grouping_of(rated, group, apart).split(seed)
-        statistics = Pooling(deviation=True)
-        dataset = Dataset(AlignedCorpus(job, rated, BUILT_IN), models, statistics)
-        opened = dataset.models
-        rules = layer_rules(opened, as_list(layer) or ["paper" if is_paper else "best"])
-        heads = [head] if head else ["attention"] if finetune or is_paper else list(HEADS)
-        recipe = MosSettings(rules, heads, schedule, not is_paper, finetune, scale, log_gradients)
-        pooled = []
-        for model, rule in zip(opened, rules, strict=True):
-            if recipe.needs_statistics:
-                pooled.append(dataset.extract(model))
-            else:
-                # Frozen training will read these very frames, so the encoder runs only once.
-                layers = fixed_layers(model, rule)
-                dataset.extract(model.only(layers), statistics if finetune else recipe.frames_of(layers))
+        read, tested = request.read(corpus, average=label), request.read_test(average=label)
+        rated, ratings = rated_part(job, assign_splits(job, read, tested, holdout, seed, folds is not None), label)
+        check_split(rated, group, sweep)
+        speech = AlignedCorpus(job, rated, BUILT_IN)
+        dataset = Dataset(speech, models, Pooling(deviation=True))
+        settings = replace(settings.with_layers(dataset.models, as_list(layer)), scale=find_scale(ratings, scale))
+        if settings.only_attention and not settings.is_paper and folds is None:
+            sweep = replace(sweep, most_folds=_FOLDS_FOR_ATTENTION)
+        # A named group or a given split says what the test is to be. Otherwise shared sentences may be held out too,
+        # unless that would leave fine-tuning's single fold too few clips to test on.
+        with_sentences = not group and not finetune and not rated.utterances[0].split
+        extracted = _first_pass(dataset, settings)
+        targets = Targets(speech, [f"column:{label}:number"])
+        study, inputs = dataset.study(targets, extracted, sweep, group, with_sentences=with_sentences)
         recordings = dataset.recordings
-        ids = recordings.corpus.ids
-        find_scale(ratings[ids], scale)
-        import torch
-
-        tensors = [{name: torch.from_numpy(rows).to(job.device) for name, rows in v.of(ids).items()} for v in pooled]
-        labels = Labels.from_frame(ratings[ids].to_frame())
-        fitter = Fitter(job, opened, recordings, tensors, labels, grouping_of(recordings.corpus, group, apart), recipe)
-        split = fitter.grouping.split(seed)
-        if finetune and len(split.folds) > 1:
-            split = replace(
-                split, folds=split.folds[:1], final=split.folds[0], description=f"the first of {split.description}"
-            )
+        find_scale(ratings[recordings.corpus.ids], settings.scale)  # the usable clips' ratings must vary too
+        fitter = Fitter(job, dataset.models, recordings, [vectors for _, vectors in extracted], study.labels, settings)
+        validation = CrossValidation(fitter, study, inputs, range(seed, seed + seeds), with_final=folder is not None)
         about: dict[str, Any] = {
-            "name": " + ".join(model.name for model in opened),
-            "models": [model.provenance() for model in opened],
+            "name": " + ".join(model.name for model in dataset.models),
+            "models": [model.provenance() for model in dataset.models],
             "label": str(ratings.name),
             "finetuned": finetune,
             "protocol": protocol,
         }
-        tables, final = cross_validate(fitter, split, range(seed, seed + seeds), about, folder is not None)
-        facts = {"corpus": rated.name, "utterances": len(ids), "splits": [split.description], "scale": scale}
-        record = request.record(job, **about, **facts, seeds=list(range(seed, seed + seeds)))
-        results = MosResults([record], skipped=job.skipped, **tables)
-        if folder and final:
+        record = request.record(
+            job,
+            **about,
+            corpus=rated.name,
+            utterances=len(recordings.corpus),
+            splits=[validation.split.description],
+            scale=settings.scale,
+            seeds=list(range(seed, seed + seeds)),
+            matched_by=validation.matched_by(),
+        )
+        results = MosResults([record], skipped=job.skipped, **validation.tables(about["name"]))
+        if folder and validation.final:
+            ids = recordings.corpus.ids
+            heard = " ".join(recordings.keys[ids[row]][:HEARD_DIGITS] for row in validation.split.final.seen)
             with folder.publishing("mos train") as target:
-                heard = " ".join(recordings.keys[ids[row]][:HEARD_DIGITS] for row in np.union1d(*split.final[:2]))
-                replace(final.predictor, about=about | {"heard": heard}).save(target)
+                replace(validation.final.predictor, about=about | {"heard": heard}).save(target)
                 write_report(results, target, job.workers)
         for state in fitter.states:
             state.remove()
     return results
+
+
+def _first_pass(dataset: Dataset, settings: MosSettings) -> list[tuple[Model, Vectors]]:
+    """Run the models on every clip, which also finds those that they cannot take, and give the layers to sweep."""
+    if settings.needs_statistics:
+        return dataset.extract_all()
+    for model, rule in zip(dataset.models, settings.layers, strict=True):
+        layers = fixed_layers(model, rule)
+        # Frozen training will read these very frames, so the encoder runs only once.
+        dataset.extract(model.only(layers), None if settings.finetune else settings.frames_of(layers))
+    return []

@@ -12,11 +12,12 @@ from speechprobe.engine.job import Resources
 from speechprobe.errors import InputError, check_known
 from speechprobe.extract.embeddings import Embeddings
 from speechprobe.features.registry import TARGETS
+from speechprobe.probing.contrasts import check_subgroups
+from speechprobe.probing.grouping import Grouping
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.probes import ProbeSettings
-from speechprobe.probing.splits import Grouping
 from speechprobe.probing.step import LayerInput
-from speechprobe.probing.study import Study, duration_baseline
+from speechprobe.probing.study import Study
 from speechprobe.report.probing.results import Results
 from speechprobe.storage.digest import digest
 from speechprobe.workflows.arguments import as_list
@@ -32,6 +33,8 @@ def probe(
     *,
     groups: Any = None,
     test: Any = None,
+    folds: int | str | None = None,
+    by: Any = None,
     probe: str = "mlp",
     controls: bool | Sequence[str] = True,
     seed: int = 0,
@@ -54,6 +57,10 @@ def probe(
         Each row's speaker. Groups do not cross splits.
     test : boolean sequence, optional
         Marks the test rows. Without it, folds are used.
+    folds : int or "loso", optional
+        The number of folds, or "loso" to leave one speaker out. By default the corpus's size decides.
+    by : sequence, optional
+        Each row's subgroup, such as sex or first language. Scores are also given for each subgroup.
     probe : {"mlp", "ridge", "deep"}
         The kind of probe.
     protocol : {"default", "paper"}
@@ -88,7 +95,9 @@ def probe(
     'late'
     """
     request = Request("probe", locals(), Resources)
-    settings = ProbeSettings(probe, protocol, seed, seeds)
+    settings = ProbeSettings(probe, protocol, seed, seeds, folds)
+    if folds is not None and test is not None:
+        raise InputError("Give folds or test, not both.")
     extra = [] if isinstance(controls, bool) else as_list(controls)
     check_known("control", extra, ["shuffled", "mdl"])
     if not isinstance(layers, Mapping) or not layers:
@@ -107,21 +116,32 @@ def probe(
     grouping = Grouping.of(len(frame), groups, sentences, test)
     families = {name: TARGETS[name].family if name in TARGETS else COLUMN_FAMILY for name in labels.names}
     rows = pd.DataFrame({"id": frame.index.astype(str)})
-    study = Study("arrays", labels, families, grouping, settings, rows, np.arange(len(frame)))
+    seconds = _seconds(frame, durations) if controls is not False else None
+    subgroups = pd.DataFrame()
+    if by is not None:
+        if len(by) != len(frame):
+            raise InputError(f"by has {len(by)} entries for {len(frame)} rows.")
+        subgroups = pd.DataFrame({getattr(by, "name", None) or "subgroup": list(by)}).astype("str")
+        check_subgroups(subgroups.iloc[:, 0])
+    study = Study("arrays", labels, families, grouping, settings, rows, np.arange(len(frame)), seconds, subgroups)
     name, inputs = model or getattr(layers, "model", "embeddings"), []
     for number, layer in enumerate(layers):
         key = digest(np.asarray(layers[layer]) if options.get("cache") else number)
         inputs.append(LayerInput(name, str(layer), key, partial(layers.__getitem__, layer)))
     if controls is not False:
-        inputs.append(study.random_baseline(width))
-        seconds = np.asarray(frame.get("total_duration", np.nan) if durations is None else durations, float)
-        if seconds.shape == (len(frame),) and (seconds > 0).all():
-            inputs.append(duration_baseline(seconds))
-        elif durations is not None:
-            raise InputError("durations needs a positive number of seconds for each row.")
+        inputs += study.baselines(width)
     with tempfile.TemporaryDirectory() as scratch, request.job(default_cache=scratch) as job:
         tables = study.run(job, inputs, extra, show_mean=controls is not False)
         return Results([request.record(job, models=[{"name": name}], **study.describe())], **tables)
+
+
+def _seconds(targets: pd.DataFrame, durations: Any) -> np.ndarray | None:
+    seconds = np.asarray(targets.get("total_duration", np.nan) if durations is None else durations, float)
+    if seconds.shape == (len(targets),) and (seconds > 0).all():
+        return seconds
+    if durations is not None:
+        raise InputError("durations needs a positive number of seconds for each row.")
+    return None
 
 
 def _repeated_rows(vectors: np.ndarray, groups: Any) -> list[str] | None:

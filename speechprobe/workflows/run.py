@@ -17,7 +17,7 @@ from speechprobe.report.probing.results import PREDICTIONS, Results
 from speechprobe.report.publishing import open_output, write_report
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.arguments import as_list, shard_of
-from speechprobe.workflows.dataset import Dataset, grouping_of
+from speechprobe.workflows.dataset import Dataset, check_split
 from speechprobe.workflows.request import Request, TargetOptions
 from speechprobe.workflows.targets import Targets
 
@@ -32,6 +32,8 @@ def run(
     test_limit: int | None = None,
     holdout: int | None = None,
     group: str | None = None,
+    folds: int | str | None = None,
+    by: str | Sequence[str] | None = None,
     probe: str = "mlp",
     protocol: str = "default",
     controls: str | Sequence[str] | None = None,
@@ -67,6 +69,10 @@ def run(
         Test on this many utterances of the same speakers.
     group : str, optional
         The column whose values must not cross splits. By default the speaker.
+    folds : int or "loso", optional
+        The number of folds, or "loso" to leave one speaker out. By default the corpus's size decides.
+    by : str or list, optional
+        Columns such as sex or first language. Scores are also given for each of their subgroups.
     probe : {"mlp", "ridge", "deep"}
         The kind of probe.
     protocol : {"default", "paper"}
@@ -100,7 +106,7 @@ def run(
     Returns
     -------
     Results
-        With ``table``, ``best_layers`` and ``predictions``. A shard gives empty results.
+        With ``table``, ``best_layers``, ``comparisons`` and ``predictions``. A shard gives empty results.
 
     Examples
     --------
@@ -111,23 +117,26 @@ def run(
     1         mos     r2
     """
     request = Request("run", locals(), TargetOptions)
-    settings, how, controls = ProbeSettings(probe, protocol, seed, seeds), Pooling.named(pooling), as_list(controls)
+    settings, how, controls = (
+        ProbeSettings(probe, protocol, seed, seeds, folds),
+        Pooling.named(pooling),
+        as_list(controls),
+    )
     check_known("control", controls, CONTROLS)
     files = ["results.csv", "best_layers.csv", "targets.csv", PREDICTIONS]
     folder = open_output(out, "run", files)
     with request.job() as job:
-        divided = assign_splits(job, request.read(corpus), request.read_test(), holdout, seed)
+        divided = assign_splits(job, request.read(corpus), request.read_test(), holdout, seed, folds is not None)
         speech = AlignedCorpus(job, divided, alignments, min_confidence, how.unit, shard_of(divided, shard))
         wanted = Targets(speech, as_list(targets), request.thresholds(), lexicon)
-        grouping_of(divided, group).split(seed)  # a corpus that cannot be split is refused before the long work
+        check_split(divided, group, settings, as_list(by))
         dataset = Dataset(speech, models, how, as_list(layers), precision)
+        extracted = dataset.extract_all(seed, "untrained" in controls)
         if shard:
-            for model in dataset.probed_models(seed, "untrained" in controls):
-                dataset.extract(model)
             dataset.extract_log_mel()
             wanted.table()
             return Results([], skipped=job.skipped)
-        study, inputs = dataset.study(wanted, group, settings, "untrained" in controls)
+        study, inputs = dataset.study(wanted, extracted, settings, group, as_list(by))
         tables = study.run(job, inputs, controls)
         record = request.record(job, **dataset.describe(study, wanted, group), controls=controls)
         results = Results([record], skipped=job.skipped, **tables)

@@ -24,7 +24,7 @@ from speechprobe.report.probing.results import PREDICTIONS, Results
 from speechprobe.report.publishing import open_output, write_report
 from speechprobe.storage.output import OutputFolder
 from speechprobe.workflows.arguments import as_list, check_destination
-from speechprobe.workflows.dataset import Dataset, grouping_of
+from speechprobe.workflows.dataset import Dataset, check_split
 from speechprobe.workflows.request import Options, Request
 from speechprobe.workflows.targets import Targets
 
@@ -39,6 +39,8 @@ def select_layer(
     test_limit: int | None = None,
     holdout: int | None = None,
     group: str | None = None,
+    folds: int | str | None = None,
+    by: str | Sequence[str] | None = None,
     probe: str = "mlp",
     protocol: str = "default",
     seed: int = 0,
@@ -72,6 +74,10 @@ def select_layer(
         Test on this many utterances of the same speakers.
     group : str, optional
         The column whose values must not cross splits. By default the speaker.
+    folds : int or "loso", optional
+        The number of folds, or "loso" to leave one speaker out. By default the corpus's size decides.
+    by : str or list, optional
+        Columns such as sex or first language. Scores are also given for each of their subgroups.
     probe : {"mlp", "ridge", "deep"}
         The kind of probe.
     protocol : {"default", "paper"}
@@ -106,25 +112,25 @@ def select_layer(
     ['conv2', 'conv3', 'best', 'weighted']
     """
     request = Request("select", locals())
-    settings = ProbeSettings(probe, protocol, seed, seeds)
+    settings = ProbeSettings(probe, protocol, seed, seeds, folds)
     folder = open_output(out, "select", ["layers.csv", PREDICTIONS, *FILES])
     read = request.read(corpus)
     built_in = None if read.find_column(label_kind(label)[0]) else TARGETS.get(label)
     implied = built_in.family if built_in and built_in.family in SPAN_FAMILIES else "mean"
     how = Pooling.named(pooling or implied)
     with request.job() as job:
-        divided = assign_splits(job, read, request.read_test(), holdout, seed)
+        divided = assign_splits(job, read, request.read_test(), holdout, seed, folds is not None)
         speech = AlignedCorpus(job, divided, alignments, min_confidence, how.unit)
         targets = Targets(speech, [label if built_in else f"column:{label}"])
         if any(column.nunique() < 2 for column in targets.columns.values()):
             raise InputError(f"The label {label} is constant or empty, so there is nothing to predict.")
-        grouping_of(divided, group).split(seed)  # a corpus that cannot be split is refused before the long work
+        check_split(divided, group, settings, as_list(by))
         dataset = Dataset(speech, [model], how, as_list(layers), precision)
         (opened,) = dataset.models
-        study, inputs = dataset.study(targets, group, settings)
+        study, inputs = dataset.study(targets, dataset.extract_all(), settings, group, as_list(by))
         selection = Selection(job, study, inputs, opened.name, mixable(opened.wanted))
         record = request.record(job, **dataset.describe(study, targets, group))
-        results = Results([record], layers=selection.ranking, skipped=job.skipped, held_out=selection.held_out)
+        results = Results([record], skipped=job.skipped, **selection.tables())
         if folder:
             about = {"model": opened.provenance(), "pooling": how.name, "precision": precision, "probe": probe}
             predictor = selection.predictor(about | {"min_confidence": min_confidence})

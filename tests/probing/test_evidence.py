@@ -4,16 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.metrics import r2_score
 
 import speechprobe
 from speechprobe import InputError
+from speechprobe.probing.grouping import Grouping
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.probes import ProbeSettings
 from speechprobe.probing.scoreboard import Scoreboard
-from speechprobe.probing.splits import Grouping
+from speechprobe.probing.splits import Splitter
 
 PROBES = pytest.mark.parametrize("probe", ["mlp", "ridge"])
 SPEAKERS = np.repeat(np.arange(30), 12)
@@ -110,8 +109,11 @@ def test_the_interval_covers_the_score_on_a_large_fresh_sample(tested_speakers):
     covered = []
     for repeat in range(200):
         vectors, labels, owner = draw(np.random.default_rng(repeat), 30)
-        split, method = Grouping.of(300, owner, None, owner < tested_speakers).split(repeat), ProbeSettings("ridge")
-        scores = Scoreboard(labels, split, repeat).scores(method.cross_validate(vectors, labels, split))
+        split, method = (
+            Splitter(repeat).split(Grouping.of(300, owner, None, owner < tested_speakers)),
+            ProbeSettings("ridge"),
+        )
+        scores = Scoreboard(labels, split, repeat).table(method.cross_validate(vectors, labels, split))
         number, sign = (
             fitted.predict(fresh_vectors)[:, 0] for fitted in method.fit(vectors, labels, split.folds[0], 0)
         )
@@ -126,9 +128,12 @@ def test_the_interval_covers_the_score_on_a_large_fresh_sample(tested_speakers):
 def test_the_best_layers_score_uses_each_folds_choice_and_not_the_luckiest_layer():
     random = np.random.default_rng(0)
     signal = random.normal(size=360)
-    layers = {f"layer{n}": planted(random, signal, 12, 8) for n in range(12)}
+    layers = {f"layer{n}": signal[:, None] + 8 * random.normal(size=(360, 8)) for n in range(12)}
     results = speechprobe.probe(layers, pd.DataFrame({"y": signal}), groups=SPEAKERS, probe="ridge", controls=False)
     assert results.best_layers["score"].item() < results.table["r2"].max()
+    named = results.table.set_index("layer").loc[results.best_layers["layer"].item()]
+    assert results.best_layers[["layer_score", "layer_score_low"]].iloc[0].tolist() == [named["r2"], named["r2_low"]]
+    assert f"use {named.name}, R² {named['r2']:.2f}" in repr(results)
     assert results.best_layers["layer"].item() == results.table.loc[results.table["validation_loss"].idxmin(), "layer"]
 
 
@@ -150,27 +155,6 @@ def test_shuffled_labels_description_length_and_seeds(probe):
     assert results.predictions["seed"].nunique() == (2 if probe == "mlp" else 1)
 
 
-@given(
-    speakers=st.integers(1, 12), each=st.integers(12, 30), shared=st.sampled_from([0, 2, 30]), seed=st.integers(0, 9)
-)
-def test_nothing_crosses_a_split_and_every_utterance_is_tested_once(speakers, each, shared, seed):
-    groups, numbers = np.repeat(np.arange(speakers), each), np.tile(np.arange(each), speakers)
-    sentences = np.where(numbers < shared, numbers, 100 + np.arange(len(groups)))
-    split = Grouping.of(len(groups), groups, sentences, None).split(seed)
-    assert sorted(split.test_rows) == list(range(len(groups)))
-    assert ("too few speakers" in split.description) == (speakers < 3)
-    for fold in (*split.folds, split.final):
-        for codes in (sentences, groups if speakers >= 3 else np.arange(len(groups))):
-            parts = [set(codes[rows]) for rows in fold]
-            assert len(set.union(*parts)) == sum(map(len, parts))
-
-
-def test_the_users_own_split_is_kept():
-    part = np.arange(360) % 6
-    (fold,) = Grouping.of(360, SPEAKERS, None, part == 0, part == 1).split(0).folds
-    assert [set(part[rows]) for rows in fold] == [{2, 3, 4, 5}, {1}, {0}]
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -179,6 +163,10 @@ def test_the_users_own_split_is_kept():
         ({"groups": [1, 2]}, "groups has 2 entries"),
         ({"test": np.arange(20)}, "boolean"),
         ({"test": np.zeros(20, bool)}, "some utterances for testing"),
+        ({"folds": 1}, "from 2 up"),
+        ({"folds": "loso"}, "at least 3 speakers"),
+        ({"folds": 4, "groups": np.arange(20) % 3}, "more than the 3"),
+        ({"by": range(2)}, "by has 2 entries"),
         ({"probe": "svm"}, "Unknown probe 'svm'"),
         ({"targets": pd.DataFrame({"y": [np.inf] * 20})}, "infinite"),
     ],
@@ -199,7 +187,82 @@ def test_a_label_that_few_speakers_have_is_tested_on_all_its_rows(seed):
     assert (table["n_test"][:2].tolist(), (table["r2"][:2] > 0.8).all()) == ([360, 72], True)
 
 
-def test_a_saved_speaker_predictor_never_trains_on_the_given_test_set():
-    test = (np.arange(360) % 6 == 0) | (SPEAKERS == 0)
-    final = Grouping.of(360, SPEAKERS, None, test).split(0, "group").final
-    assert not test[np.concatenate(final[:2])].any()
+@PROBES
+def test_a_class_of_four_percent_is_found_and_judged_by_balanced_accuracy(probe):
+    random = np.random.default_rng(0)
+    rare = np.arange(360) % 25 == 0
+    layers = {"clear": planted(random, rare.astype(float), 1), "none": planted(random, np.zeros(360), 1)}
+    results = speechprobe.probe(layers, pd.DataFrame({"rare": rare}), groups=SPEAKERS, probe=probe)
+    best, table = results.best_layers.iloc[0], results.table.set_index("layer")
+    assert best[["layer", "metric", "beats_baselines", "tied_layers"]].tolist() == [
+        "clear",
+        "balanced_accuracy",
+        True,
+        "",
+    ]
+    assert best["layer_score"] == table.at["clear", "balanced_accuracy"] > 0.9
+    assert table.at["none", "balanced_accuracy"] < 0.65
+    assert "balanced accuracy" in repr(results)
+
+
+@pytest.mark.parametrize("speakers", [6, 10])
+def test_a_class_that_is_random_per_speaker_scores_chance_with_one_speaker_left_out(speakers):
+    owner, scores = np.repeat(np.arange(speakers), 8), []
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        vectors = random.normal(size=(speakers, 40))[owner] + 0.3 * random.normal(size=(len(owner), 40))
+        targets = pd.DataFrame({"patient": owner % 2 == 0})
+        scores.append(
+            speechprobe.probe({"x": vectors}, targets, groups=owner, probe="ridge", controls=False).best_layers
+        )
+    assert 0.35 < pd.concat(scores)["score"].mean() < 0.65
+
+
+def test_sentences_are_held_out_only_for_the_targets_that_they_predict():
+    random = np.random.default_rng(0)
+    speakers, sentences = np.divmod(np.arange(240), 24)
+    mood, topic = random.normal(size=240), random.normal(size=24)[sentences]
+    targets = pd.DataFrame({"mood": mood, "topic": topic, "loud": 3 * random.normal(size=10)[speakers] + topic})
+    options = {"groups": speakers, "sentences": sentences, "probe": "ridge", "controls": False}
+    results = speechprobe.probe({"x": planted(random, mood, 1)}, targets, **options)
+    assert results.run["splits"] == [
+        "10 folds, leaving one speaker out",
+        "for topic, loud, which the sentence predicts: 50 folds, holding out speakers and sentences",
+    ]
+    assert results.table["n_train"].tolist() == [216, 173, 173]
+
+
+def test_a_duration_is_not_judged_against_itself():
+    random = np.random.default_rng(0)
+    seconds = random.uniform(1, 9, 360)
+    targets = pd.DataFrame({"length_ms": (1000 * seconds).round()})
+    results = speechprobe.probe(
+        {"x": planted(random, seconds, 4)}, targets, groups=SPEAKERS, durations=seconds, probe="ridge"
+    )
+    assert results.best_layers[["layer", "flag", "beats_baselines"]].iloc[0].tolist() == ["x", "", True]
+    assert results.table.set_index("layer").at["duration", "flag"] == "is the target"
+
+
+def test_a_recommendation_names_the_baseline_that_does_as_well():
+    random = np.random.default_rng(1)
+    cause = random.normal(size=360)
+    seconds, layer = 9 + cause + random.normal(0, 0.62, 360), (cause + random.normal(0, 0.55, 360))[:, None]
+    results = speechprobe.probe(
+        {"x": layer}, pd.DataFrame({"y": cause}), groups=SPEAKERS % 8, durations=seconds, probe="ridge"
+    )
+    assert results.best_layers[["layer", "matched_by", "beats_baselines"]].iloc[0].tolist() == ["x", "duration", False]
+    assert "not clearly better than the duration baseline" in repr(results)
+
+
+def test_subgroups_get_their_scores_and_their_difference():
+    random = np.random.default_rng(0)
+    signal, sex = random.normal(size=360), pd.Series(np.where(SPEAKERS % 2, "f", "m"), name="sex")
+    targets = pd.DataFrame({"y": signal + np.where(sex == "f", 0.1, 1) * random.normal(size=360)})
+    results = speechprobe.probe({"x": planted(random, signal, 1)}, targets, groups=SPEAKERS, by=sex, probe="ridge")
+    predictions = results.predictions.query("layer == 'x'")
+    for row in results.subgroups.query("layer == 'x'").itertuples():
+        part = predictions[sex[predictions["id"].astype(int)].to_numpy() == row.subgroup]
+        assert (row.score, row.n) == (pytest.approx(r2_score(part["value"], part["predicted"]), abs=1e-5), 180)
+    (difference,) = results.subgroup_differences.itertuples()
+    assert 0.3 < difference.low < difference.difference < difference.high
+    assert "f minus m" in repr(results)

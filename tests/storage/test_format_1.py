@@ -19,6 +19,8 @@ def test_what_format_1_stored_still_opens(tmp_path):
     assert store.read(["first"], "layer0")[0].tolist() == [[0, 1, 2], [3, 4, 5]]
     results = speechprobe.make_report([sample / "run", sample / "select"], tmp_path / "report")
     assert results.table["layer"].tolist() == ["conv2", "random", "duration", "log-mel", "mean"]
+    assert results.best_layers["layer_score"].item() == results.table["r2"].fillna(results.table["accuracy"])[0]
+    assert "use conv2" in repr(results)
     assert results.layers.loc[results.layers["saved"], "layer"].item() == "conv2"
     assert len(speechprobe.load_results(sample / "run").predictions) == 5 * 20
     clips, model = speechprobe.read_corpus([voice(1, 110), voice(1, 250)], sample_rate=16000), sample / "model"

@@ -179,6 +179,8 @@ def test_a_manifest_with_references_languages_and_scores_made_elsewhere(cli, tmp
     assert (status, "Errors: best is restored" in output) == (0, True)
     table = pd.read_csv(tmp_path / "out/systems.csv").set_index("system")
     assert table["rtf"].tolist() == pytest.approx([6 / 28.5, 6 / 28.5, np.nan], nan_ok=True)
+    assert table["mos"].diff()["restored"] == pytest.approx(1.06)
+    assert output.splitlines()[1].startswith("mos (the listeners' ratings): best is restored")
     assert list(table.index) == ["noisy", "restored", "natural"]
     difference = pd.read_csv(tmp_path / "out/tables/difference_restored.csv").query("metric == 'Errors'")
     assert difference.set_index("language")["difference"].to_dict() == pytest.approx(
@@ -287,3 +289,30 @@ def test_metrics_and_mos_predictors_are_targets_and_metrics(manifest, model, tmp
     features = speechprobe.compute_features(manifest, ["lufs", f"mos:{tmp_path / 'own'}"])
     assert features["mos_own"].tolist() == expected
     assert features["lufs"][0] == pytest.approx(makers.load("lufs")(*soundfile.read(manifest.parent / "u0.wav")))
+
+
+@pytest.mark.parametrize("gap", ["silent", "unscored"])
+def test_a_system_gains_nothing_from_the_hard_sentences_that_it_lacks(gap):
+    random, rows = np.random.default_rng(0), []
+    for number in range(20):
+        for system, shift in (("steady", 0.3), ("picky", 0)):
+            row = {"audio": voice(0.3), "system": system, "sentence": number}
+            row["score"] = 5 - number / 5 + shift + random.normal(0, 0.05)
+            if system == "picky" and number >= 8:
+                row |= {"audio": np.zeros(4800, np.float32)} if gap == "silent" else {"score": None}
+            rows.append(row)
+    results = speechprobe.evaluate(pd.DataFrame(rows).assign(sample_rate=16000), "score")
+    assert results.systems.set_index("system")["score"].idxmax() == "picky"
+    assert results.winners[["system", "tied_with"]].iloc[0].tolist() == ["steady", ""]
+    assert "The mean of picky is better, but not" in repr(results)
+
+
+def test_failures_cost_a_system_that_is_better_where_it_speaks():
+    rows = [
+        {"audio": voice(0.3) * (system == "steady" or number < 8), "system": system, "sentence": number, "score": score}
+        for number in range(20)
+        for system, score in (("steady", 3 + number % 5 / 4), ("picky", 3.1 + number % 5 / 4))
+    ]
+    assert (
+        speechprobe.evaluate(pd.DataFrame(rows).assign(sample_rate=16000), "score").winners["system"].item() == "steady"
+    )

@@ -12,8 +12,10 @@ from scipy import stats
 import speechprobe
 from speechprobe import InputError
 from speechprobe.extract.encoder import Encoder
+from speechprobe.probing.ridge import PENALTIES
 from speechprobe.quality.mos import training
 from speechprobe.quality.mos.heads import AttentionHead
+from tests import reference
 from tests.builders import voice, write_audio
 
 pytestmark = pytest.mark.slow
@@ -88,7 +90,8 @@ def test_train_predict_and_score_after_a_move(rated, model, cli, tmp_path):
     scores = pd.read_csv(tmp_path / "a/scores.csv").set_index(["predictor", "level"])
     assert scores.at[("small-wav2vec2", "utterance"), "srcc"] > 0.85
     assert scores.at[("baseline:system mean", "system"), "srcc"] == pytest.approx(1)
-    assert pd.read_csv(tmp_path / "a/layers.csv").groupby("fold").size().tolist() == [11] * 5
+    assert (pd.read_csv(tmp_path / "a/layers.csv")["model"] == "small-wav2vec2").sum() == 11
+    assert "system mean" in json.loads((tmp_path / "a/run.json").read_text())["matched_by"]
     (tmp_path / "a").rename(tmp_path / "b")
     assert cli("mos", "predict", tmp_path / "b", rated, "--out", tmp_path / "p.csv")[0] == 0
     predicted = pd.read_csv(tmp_path / "p.csv")
@@ -201,7 +204,7 @@ def test_nothing_is_learned_from_the_test_ratings(model, rated):
     flipped = frame.assign(mos=np.where(frame["split"] == "test", 6 - frame["mos"], frame["mos"]))
     first, second = (speechprobe.train_mos(ratings, model) for ratings in (frame, flipped))
     assert first.predictions["mos"].equals(second.predictions["mos"])
-    assert first.layers.equals(second.layers)
+    assert first.layers["validation_loss"].equals(second.layers["validation_loss"])
 
 
 @pytest.mark.parametrize(
@@ -238,3 +241,33 @@ def test_three_speakers_who_read_the_same_sentences_are_enough(model):
         {"audio": clips, "speaker": np.arange(30) % 3, "sentence": np.arange(30) // 3, "mos": np.linspace(1, 5, 30)}
     )
     assert len(speechprobe.train_mos(frame.assign(sample_rate=16000), model, head="ridge").predictions) == 30
+
+
+def test_the_saved_default_is_ridge_on_all_layers_and_all_clips(model, rated, tmp_path):
+    trained = speechprobe.train_mos(rated, model, out=tmp_path)
+    assert set(trained.choices["head"]) == {"ridge"}
+    new = speechprobe.read_corpus(
+        [noisy(voice(0.4, 130), snr, np.random.default_rng(1)) for snr in (4, 12, 20)], sample_rate=16000
+    )
+    known, unknown = (np.hstack(list(speechprobe.embed(c, model, pooling="mean+std").values())) for c in (rated, new))
+    table = pd.read_csv(rated)
+    expected, _ = reference.tuned_ridge(known, table[["mos"]].to_numpy(), table["speaker"], unknown, PENALTIES)
+    assert speechprobe.predict_mos(tmp_path, new)["mos"].tolist() == pytest.approx(expected[:, 0], abs=0.15)
+
+
+def test_the_attention_head_competes_only_on_a_large_corpus(model, rated, monkeypatch):
+    trained, train = [], training.Trainer.train
+    monkeypatch.setattr(training.Trainer, "train", lambda *given: trained.append(1) or train(*given))
+    speechprobe.train_mos(rated, model, holdout=5, epochs=1)
+    assert not trained
+    monkeypatch.setattr("speechprobe.quality.mos.settings.ENOUGH_FOR_ATTENTION", 15)
+    assert speechprobe.train_mos(rated, model, holdout=5, epochs=1).choices["head"].item() == "ridge"
+    assert trained == [1]
+
+
+def test_with_very_many_clips_only_the_best_layers_are_joined(model, rated, tmp_path, monkeypatch):
+    monkeypatch.setattr("speechprobe.quality.mos.fitting._LARGEST_PROBLEM", 19)
+    sweep = speechprobe.train_mos(rated, model, out=tmp_path).layers.query("model == 'small-wav2vec2'")
+    assert json.loads((tmp_path / "mos.json").read_text())["layers"] == [
+        [sweep.set_index("layer")["validation_loss"].idxmin()]
+    ]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import speechprobe
+from tests import reference
 from tests.builders import voice, voiced_corpus, write_audio, write_text
 
 
@@ -36,7 +37,7 @@ def test_the_main_job_on_real_speech(data, checkpoint, model, cli, tmp_path):
     assert (table["r2"].notna() | table["accuracy"].notna() | table["flag"].notna()).all()
     assert table.groupby("target")["n_test"].nunique().eq(1).all()
     described = json.loads((tmp_path / "run.json").read_text())
-    assert (described["aligner"], described["splits"]) == ("pocketsphinx 5.1.1", ["5 folds, holding out speakers"])
+    assert (described["aligner"], described["splits"]) == ("pocketsphinx 5.1.1", ["10 folds, holding out speakers"])
     assert {"curves_text.pdf", "curves_acoustic_1col.png", "overview.png"} <= {
         path.name for path in (tmp_path / "figures").iterdir()
     }
@@ -130,3 +131,34 @@ def test_text_targets_are_left_out_when_sentences_are_too_few_to_hold_out(manife
     results = speechprobe.run(frame, model, targets="total_nouns,height", layers="conv2", probe="ridge")
     assert results.best_layers["score"].notna().tolist() == [False, True]
     assert "too few sentences" in results.runs[0]["notes"][0]
+
+
+def test_models_are_compared_and_subgroups_scored(manifest, model, checkpoint, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("speechprobe.report.publishing.write_figures", lambda *_: None)
+    models = "--model", model, "--model", checkpoint("hubert"), "--layers", "conv2,layer2", "--probe", "ridge"
+    status, output, _ = cli(
+        "run", manifest, *models, "--targets", "height", "--by", "register", "--folds", 4, "--out", tmp_path
+    )
+    assert (status, "4 folds, holding out speakers" in output) == (0, True)
+    results = speechprobe.load_results(tmp_path)
+    (test,) = results.comparisons.itertuples()
+    assert test.difference == pytest.approx(-results.best_layers["score"].diff()[1], abs=1e-6)
+    assert (test.p < 0.05) == (test.low > 0 or test.high < 0)
+    assert repr(results) in output
+    assert results.subgroups.query("layer == 'best'")["n"].sum() == 2 * 48
+    page = (tmp_path / "report.html").read_text()
+    assert all(title in page for title in ("Model against model", "Subgroups"))
+    assert {"comparisons.tex", "subgroups_register.md"} <= {file.name for file in (tmp_path / "tables").iterdir()}
+
+
+def test_emotions_are_read_as_well_as_by_logistic_regression(data):
+    corpus = speechprobe.read_corpus(data / "EmoDB.csv", speakers="03,08,09,10,11,12")
+    truth, layers = np.array(corpus.column("emotion")), "conv3,layer2,layer4"
+    vectors = speechprobe.embed(corpus, "wav2vec2", layers=layers).values()
+    theirs = [
+        np.mean(reference.logistic_regression(layer, truth, corpus.column("speaker")) == truth) for layer in vectors
+    ]
+    results = speechprobe.run(corpus, "wav2vec2", targets="emotion", layers=layers)
+    assert results.table["accuracy"][:3].mean() > np.mean(theirs) - 0.015
+    assert results.run["splits"] == ["6 folds, leaving one speaker out"]
+    assert "conv3" not in results.best_layers["tied_layers"].item()

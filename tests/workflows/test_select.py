@@ -1,5 +1,7 @@
 """`select` and `predict`."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,8 +19,10 @@ from tests.builders import voice, write_audio, write_grid
 @pytest.mark.slow
 def test_select_saves_a_predictor_that_works_after_a_move(label, probe, metric, manifest, model, cli, tmp_path):
     arguments = "--model", model, "--label", label, "--probe", probe, "--layers", "conv2,conv3,layer2"
-    assert cli("select", manifest, *arguments, "--out", tmp_path / "a")[0] == 0
+    status, output, _ = cli("select", manifest, *arguments, "--out", tmp_path / "a")
     ranking = pd.read_csv(tmp_path / "a/layers.csv").set_index("layer")
+    printed = re.search(r"use [\w ]+, \w+ ([\d.]+)", output)[1]
+    assert (status, printed) == (0, f"{ranking.loc[ranking['saved'], 'score'].item():.2f}")
     assert list(ranking.index[:5]) == ["conv2", "conv3", "layer2", "best", "weighted"]
     assert ((ranking["score_low"] <= ranking["score"]) & (ranking["score"] <= ranking["score_high"])).all()
     assert (ranking.at["best", "score"] > 0.8, ranking["metric"].iloc[0]) == (True, metric)

@@ -1,11 +1,9 @@
-"""Fitting a MOS predictor to one fold: the choice of layers, then the choice of head."""
+"""Fitting a MOS predictor to one fold."""
 
-import functools
-import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,237 +11,181 @@ from torch import Tensor
 
 from speechprobe.corpus.recordings import Recordings
 from speechprobe.engine.job import Job
-from speechprobe.errors import InputError, unknown
-from speechprobe.extract.extraction import Pooling
-from speechprobe.extract.layers import mixable
 from speechprobe.extract.loading import load
 from speechprobe.extract.models import Model
-from speechprobe.extract.step import get_vectors
+from speechprobe.extract.step import Vectors, get_vectors
 from speechprobe.probing.fitted import Scaler
+from speechprobe.probing.folds import Fold
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.mixing import Mix, learn_mix
-from speechprobe.probing.probes import ProbeSettings
-from speechprobe.probing.splits import Fold, Grouping, Split
+from speechprobe.probing.ridge import Ridge
 from speechprobe.quality.agreement import statistics
 from speechprobe.quality.mos.heads import AttentionHead, RidgeHead
 from speechprobe.quality.mos.predictor import LayerMix, MosPredictor, join
-from speechprobe.quality.mos.scale import Scale
-from speechprobe.quality.mos.training import Clip, History, Schedule, Trainer, rate_rows
+from speechprobe.quality.mos.settings import MosSettings, fixed_layers
+from speechprobe.quality.mos.training import History, Trainer, rate_rows
 from speechprobe.storage.cache import Store
 from speechprobe.storage.digest import digest
 
-LAYER_RULES = ("best", "mix", "average", "last", "paper")
+LayersByModel = Sequence[Sequence[str]]
 _CLIPS_FOR_SCALING = 200
-_RIDGE = ProbeSettings("ridge")
-
-
-@dataclass(frozen=True)
-class MosSettings:
-    """``layers`` has a layer's name or one of `LAYER_RULES` for each model. ``heads`` compete on validation data."""
-
-    layers: Sequence[str]
-    heads: Sequence[str]
-    schedule: Schedule
-    standardise: bool
-    finetune: bool
-    scale: Scale
-    watch_every: int = 0
-
-    @property
-    def needs_statistics(self) -> bool:
-        return "ridge" in self.heads or bool({"best", "mix"} & set(self.layers))
-
-    def frames_of(self, layers: Sequence[str], evenly: bool = True) -> Pooling:
-        """A plain average is taken during extraction, so that one array is stored rather than one for each layer."""
-        return Pooling("frame", averaged=len(layers) > 1 and evenly and not self.standardise)
+_LARGEST_PROBLEM = 8000  # a ridge fit decomposes a square matrix of its rows or of its width, whichever are fewer
 
 
 @dataclass(frozen=True)
 class Fit:
+    """``validation`` has the agreement statistics on the fold's stopping rows, and ``test`` its test rows' ratings."""
+
     predictor: MosPredictor
     validation: np.ndarray
     test: np.ndarray
     history: History | None = None
 
 
-def layer_rules(models: Sequence[Model], given: Sequence[str]) -> list[str]:
-    if len(given) not in (1, len(models)):
-        raise InputError(f"Give one --layer for all models, or one for each of the {len(models)}.")
-    rules = list(given) * (len(models) // len(given))
-    for model, rule in zip(models, rules, strict=True):
-        if model.checkpoint.reads_text:
-            raise InputError(f"{model.name} reads text, and cannot hear quality.")
-        if rule not in (names := [*LAYER_RULES, *(layer.name for layer in model.wanted)]):
-            raise unknown(f"layer of {model.name}", rule, names)
-    return rules
-
-
-def fixed_layers(model: Model, rule: str) -> list[str]:
-    """The layers that a rule other than "best" reads. "paper" is Table 1 of Lan et al."""
-    names = [layer.name for layer in model.wanted]
-    if rule == "paper":
-        config = (
-            model.checkpoint.path / "config.json"
-            if model.checkpoint.family == "waveform" and model.checkpoint.path
-            else None
-        )
-        rule = "average" if config and json.loads(config.read_bytes())["model_type"] == "wavlm" else "last"
-    if rule in ("mix", "average"):
-        return mixable(model.wanted, as_frames=True)
-    return [names[-1] if rule == "last" else rule]
-
-
 class Fitter:
-    """``statistics`` holds each model's pooled layers, if the recipe needs them. Rows follow ``recordings``."""
+    """``pooled`` holds each model's means and deviations, if the settings need them. Rows follow ``recordings``."""
 
     def __init__(
         self,
         job: Job,
         models: Sequence[Model],
         recordings: Recordings,
-        statistics: Sequence[dict[str, Tensor]],
+        pooled: Sequence[Vectors],
         labels: Labels,
-        grouping: Grouping,
-        recipe: MosSettings,
+        settings: MosSettings,
     ):
-        self.job, self.models, self.recordings, self.statistics = job, models, recordings, statistics
-        self.labels, self.grouping, self.recipe = labels, grouping, recipe
+        self.job, self.models, self.recordings = job, models, recordings
+        self.labels, self.settings, self._pooled = labels, settings, pooled
         self.ratings = labels.values[:, 0]
-        self.states: list[Store] = []
+        self.states: list[Store] = []  # where unfinished training is saved
 
-    def sweep(self, fold: Fold, seed: int) -> list[dict[str, np.ndarray]]:
-        """Each layer's agreement, by ridge probes in folds within this fold's training and validation rows."""
-        rows = np.union1d(fold.train, fold.validation)
-        try:
-            inner = replace(self.grouping, test=None, validation=None).of_rows(rows).split(seed)
-        except InputError:  # too few rows to divide again
-            train, validation = (np.searchsorted(rows, part) for part in fold[:2])
-            inner = Split([only := Fold(train, validation, validation)], rows, None, "", only)
-        labels = replace(self.labels, values=self.labels.values[rows])
-        truth = labels.values[inner.test_rows, 0]
-        return [
-            {
-                name: statistics(truth, _RIDGE.cross_validate(vectors[rows], labels, inner).predictions[0, :, 0])
-                for name, vectors in layers.items()
-            }
-            for layers in self.statistics
-        ]
+    def choose_layers(self, head: str, losses: Sequence[Mapping[str, float]]) -> list[list[str]]:
+        """What the head reads of each model. ``losses`` has each model's validation loss by layer, if they were swept."""
+        chosen = []
+        for number, (model, rule) in enumerate(zip(self.models, self.settings.layers, strict=True)):
+            if rule == "best" or (rule == "all" and head == "attention"):
+                chosen.append([min(losses[number], key=losses[number].__getitem__)])
+            elif rule == "all" and len(self.ratings) > _LARGEST_PROBLEM:
+                chosen.append(_best_that_fit(model, losses[number], _LARGEST_PROBLEM // len(self.models)))
+            else:
+                chosen.append(fixed_layers(model, rule))
+        return chosen
 
-    def choose_layers(self, sweep: Sequence[dict[str, np.ndarray]]) -> list[list[str]]:
-        return [
-            [min(sweep[number], key=lambda name: sweep[number][name][0])]
-            if rule == "best"
-            else fixed_layers(model, rule)
-            for number, (model, rule) in enumerate(zip(self.models, self.recipe.layers, strict=True))
-        ]
-
-    def fit(self, fold: Fold, layers: Sequence[Sequence[str]], every_layer: Sequence[Sequence[str]], seed: int) -> Fit:
-        """``every_layer`` names all that any fold reads, so that their frames are extracted in one pass."""
-        weights = [
-            learn_mix([self.statistics[number][name] for name in own], self.labels, fold, seed).weights
-            if rule == "mix"
-            else torch.full((len(own),), 1 / len(own), device=self.job.device)
-            for number, (own, rule) in enumerate(zip(layers, self.recipe.layers, strict=True))
-        ]
-        fits: list[Fit] = []
-        if "ridge" in self.recipe.heads:
-            fits.append(self._fit_ridge(fold, layers, weights))
-        if "attention" in self.recipe.heads:
-            rival = fits[0].validation[0] if fits else math.inf
-            fits.append(self._fit_attention(fold, layers, every_layer, weights, seed, rival))
-        return min(fits, key=lambda fit: fit.validation[0])
-
-    def _fit_ridge(self, fold: Fold, layers: Sequence[Sequence[str]], weights: Sequence[Tensor]) -> Fit:
-        layer_mixes, parts = [], []
-        for pooled, own, own_weights in zip(self.statistics, layers, weights, strict=True):
-            mix = Mix([Scaler.fit(pooled[name], torch.from_numpy(fold.train)) for name in own], own_weights)
-            layer_mixes.append(LayerMix(own, mix))
-            parts.append(mix([pooled[name] for name in own]))
+    def fit_ridge(self, fold: Fold, layers: LayersByModel, seed: int) -> Fit:
+        limited, layer_mixes, parts = not self.settings.is_paper, [], []
+        for number, names in enumerate(layers):
+            states, mix = [self._statistics[number][name] for name in names], None
+            if len(names) > 1 and self.settings.layers[number] != "all":
+                scalers = [Scaler.fit(rows, torch.from_numpy(fold.train), limited) for rows in states]
+                mix = Mix(scalers, self._layer_weights(number, names, fold, seed))
+            layer_mixes.append(LayerMix(names, mix))
+            parts.append(layer_mixes[-1].combine(states))
         inputs = join(parts)
-        head = RidgeHead.of(next(_RIDGE.fit(inputs, self.labels, fold, 0)), self.recipe.scale)
-        return self._scored(
-            MosPredictor(layer_mixes, "ridge", head, self.recipe.scale), lambda row: inputs[row : row + 1], fold
+        ridge = Ridge(inputs, self.labels, fold, limited)
+        fit, encoded = ridge.fit([0])[0], ridge.encode([0])
+        fitted = encoded.fitted(ridge.scaler, [fit.weight[None], fit.bias[None]], fit.validation_loss)
+        head, validation = RidgeHead.of(fitted, self.settings.scale), fold.stopping.validation
+        held_out = (fit.held_out * encoded.spread + encoded.offset)[0, 0, validation].cpu().numpy()
+        return Fit(
+            MosPredictor(layer_mixes, "ridge", head, self.settings.scale),
+            statistics(self.ratings[validation], held_out.clip(*self.settings.scale)),
+            rate_rows(head, lambda row: inputs[row : row + 1], fold.test),
         )
 
-    def _fit_attention(
-        self,
-        fold: Fold,
-        layers: Sequence[Sequence[str]],
-        every_layer: Sequence[Sequence[str]],
-        weights: Sequence[Tensor],
-        seed: int,
-        rival: float,
+    def fit_attention(
+        self, fold: Fold, layers: LayersByModel, every_layer: LayersByModel, seed: int, rival_mse: float
     ) -> Fit:
-        recipe, device = self.recipe, self.job.device
-        read = [
-            self._read_frames(*parts, fold) for parts in zip(self.models, layers, every_layer, weights, strict=True)
-        ]
-        layer_mixes = [layer_mix for layer_mix, _ in read]
-        encoders = (
-            [load(model.checkpoint, device, tuned=False, private_copy=True) for model in self.models]
-            if recipe.finetune
-            else []
-        )
-        audio = [utterance.audio for utterance in self.recordings.corpus]
+        """``every_layer`` names all that any fold reads, so that their frames are extracted in one pass."""
+        settings, device, holdout = self.settings, self.job.device, fold.stopping
+        layer_mixes, frames, width = [], [], 0
+        for number, (model, names) in enumerate(zip(self.models, layers, strict=True)):
+            weights = self._layer_weights(number, names, fold, seed)
+            mix, by_clip = self._read_frames(model, names, every_layer[number], weights, holdout.train)
+            layer_mixes.append(LayerMix(names, mix))
+            frames.append(by_clip)
+            width += len(mix.scalers[0].mean)
+        tuned_models = self.models if settings.finetune else []
+        encoders = [load(model.checkpoint, device, tuned=False, private_copy=True) for model in tuned_models]
+        utterances = self.recordings.corpus.utterances
 
         def clip(row: int) -> Tensor:
             if not encoders:
-                return join([frames[row].to(device) for _, frames in read])
-            pairs = zip(layer_mixes, encoders, strict=True)
-            return join([r.frames(e, audio[row].load(e.rate or 0), torch.is_grad_enabled()) for r, e in pairs])
+                return join([by_clip[row].to(device) for by_clip in frames])
+            parts = []
+            for layer_mix, encoder in zip(layer_mixes, encoders, strict=True):
+                samples = utterances[row].audio.load(encoder.rate or 0)
+                parts.append(layer_mix.frames(encoder, samples, torch.is_grad_enabled()))
+            return join(parts)
 
-        question = [
-            {name: self.recordings.keys[name] for name in self.recordings.corpus.ids},
-            [m.checkpoint.identity() for m in self.models],
-            layers,
-            asdict(recipe),
-            seed,
-            rival,
-        ]
-        state = Store.open(
-            self.job.cache, "training", {"of": digest(question, self.ratings, *fold)}, "Unfinished MOS training"
-        )
-        state.describe()
-        self.states.append(state)
+        folder = self._training_state(fold, [layers, seed, rival_mse]).folder
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            head = AttentionHead(sum(len(layer_mix.mix.scalers[0].mean) for layer_mix in layer_mixes), recipe.scale).to(
-                device
-            )
-            trainer = Trainer(head, [encoder.model for encoder in encoders], recipe.schedule, seed, state.folder)
+            head = AttentionHead(width, settings.scale).to(device)
+            trainer = Trainer(head, [encoder.model for encoder in encoders], settings.schedule, seed, folder)
             watched = {name: part for encoder in encoders for name, part in encoder.branches.items()}
-            history = trainer.train(clip, self.ratings, fold, recipe.scale, rival, watched, recipe.watch_every)
+            history = trainer.train(
+                clip, self.ratings, holdout, settings.scale, rival_mse, watched, settings.watch_every
+            )
         tuned = [encoder.model.state_dict() for encoder in encoders]
-        return replace(
-            self._scored(MosPredictor(layer_mixes, "attention", head, recipe.scale, tuned), clip, fold), history=history
+        return Fit(
+            MosPredictor(layer_mixes, "attention", head, settings.scale, tuned),
+            statistics(self.ratings[holdout.validation], rate_rows(head, clip, holdout.validation)),
+            rate_rows(head, clip, fold.test),
+            history,
         )
 
+    @cached_property
+    def _statistics(self) -> list[dict[str, Tensor]]:
+        ids, device = self.recordings.corpus.ids, self.job.device
+        return [
+            {name: torch.from_numpy(rows).to(device) for name, rows in vectors.of(ids).items()}
+            for vectors in self._pooled
+        ]
+
+    def _layer_weights(self, model_number: int, names: Sequence[str], fold: Fold, seed: int) -> Tensor:
+        if self.settings.layers[model_number] != "mix":
+            return torch.full((len(names),), 1 / len(names), device=self.job.device)
+        states = [self._statistics[model_number][name] for name in names]
+        return learn_mix(states, self.labels, fold, seed, self.settings.is_paper).weights
+
+    def _training_state(self, fold: Fold, details: list) -> Store:
+        clips = [self.recordings.keys[name] for name in self.recordings.corpus.ids]
+        models = [model.checkpoint.identity() for model in self.models]
+        question = digest(clips, models, asdict(self.settings), details, self.ratings, fold.digest())
+        state = Store.open(self.job.cache, "training", {"of": question}, "Unfinished MOS training")
+        state.describe()
+        self.states.append(state)
+        return state
+
     def _read_frames(
-        self, model: Model, layers: Sequence[str], every_layer: Sequence[str], weights: Tensor, fold: Fold
-    ) -> tuple[LayerMix, list[Tensor]]:
-        """The layer_mix, and unless the encoder is to be fine-tuned, every clip's frames through it."""
-        recipe, ids = self.recipe, self.recordings.corpus.ids
+        self, model: Model, layers: Sequence[str], every_layer: Sequence[str], weights: Tensor, train: np.ndarray
+    ) -> tuple[Mix, list[Tensor]]:
+        """The layers' mix, and unless the encoder is to be fine-tuned, every clip's frames through it."""
+        settings, ids = self.settings, self.recordings.corpus.ids
         width = next(layer.width for layer in model.wanted if layer.name == layers[0])
-        scalers = [Scaler(torch.zeros(width), torch.ones(width))] * len(layers)
-        sample = [ids[row] for row in fold.train[:: math.ceil(len(fold.train) / _CLIPS_FOR_SCALING)]]
-        frames: list[Any] = [0] * len(ids)
-        if recipe.standardise or not recipe.finetune:
-            needed = self.recordings.keeping(self.job, sample) if recipe.finetune else self.recordings
-            pooling = recipe.frames_of(layers, evenly=bool((weights == weights[0]).all()))
-            averaged = pooling.averaged
-            states = get_vectors(self.job, model.only(layers if averaged else every_layer), needed, pooling)
-            if recipe.standardise:
+        scalers = [Scaler(torch.zeros(width), torch.ones(width))] * len(layers)  # the paper takes states as they are
+        frames: list[Tensor] = []
+        if not (settings.is_paper and settings.finetune):
+            sample = [ids[row] for row in train[:: math.ceil(len(train) / _CLIPS_FOR_SCALING)]]
+            needed = self.recordings.keeping(self.job, sample) if settings.finetune else self.recordings
+            pooling = settings.frames_of(layers, evenly=bool((weights == weights[0]).all()))
+            states = get_vectors(self.job, model.only(layers if pooling.averaged else every_layer), needed, pooling)
+            if not settings.is_paper:
                 samples = (torch.from_numpy(states.of(sample)[name]) for name in layers)
                 scalers = [Scaler.fit(rows, torch.arange(len(rows))) for rows in samples]
-            for name, scaler, weight in zip(
-                layers[:1] if averaged else layers, scalers, [1.0] if averaged else weights.tolist(), strict=False
-            ):
-                for row, own in enumerate([] if recipe.finetune else states.of(ids).by_utterance(name)):
-                    frames[row] = frames[row] + weight * scaler(torch.from_numpy(own))
-        return LayerMix(
-            layers, Mix([Scaler(*(t.to(weights.device) for t in scaler)) for scaler in scalers], weights)
-        ), frames
+            if pooling.averaged:  # the average is stored under the first layer's name
+                frames = list(map(torch.from_numpy, states.of(ids).by_utterance(layers[0])))
+            elif not settings.finetune:
+                frames = [torch.zeros(())] * len(ids)
+                for name, scaler, weight in zip(layers, scalers, weights.tolist(), strict=True):
+                    for row, of_clip in enumerate(states.of(ids).by_utterance(name)):
+                        frames[row] = frames[row] + weight * scaler(torch.from_numpy(of_clip))
+        on_device = [Scaler(**{name: part.to(weights.device) for name, part in s.tensors().items()}) for s in scalers]
+        return Mix(on_device, weights), frames
 
-    def _scored(self, predictor: MosPredictor, clip: Clip, fold: Fold) -> Fit:
-        rate = functools.partial(rate_rows, predictor.head, clip)
-        return Fit(predictor, statistics(self.ratings[fold.validation], rate(fold.validation)), rate(fold.test))
+
+def _best_that_fit(model: Model, losses: Mapping[str, float], most_width: int) -> list[str]:
+    """The best layers, in the model's order, whose means and deviations together are no wider than that."""
+    ranked = sorted(model.wanted, key=lambda layer: losses[layer.name])
+    count = max(1, int(np.searchsorted(np.cumsum([2 * layer.width for layer in ranked]), most_width, "right")))
+    return [layer.name for layer in model.wanted if layer in ranked[:count]]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speechprobe.compute import TrainableLinear
-from speechprobe.probing.fitted import FittedProbes
+from speechprobe.probing.fitted import FittedProbes, Scaler
 from speechprobe.quality.mos.scale import Scale
 
 _HIDDEN, _HEADS, _DEPTH = 4096, 8, 4
@@ -62,24 +62,25 @@ class RidgeHead(nn.Module):
 
     mean: Tensor
     gain: Tensor
+    limit: Tensor
 
     def __init__(self, width: int, scale: Scale):
         super().__init__()
         self.scale = scale
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("gain", torch.ones(width))
+        self.register_buffer("limit", torch.full((width,), torch.inf))
         self.output = nn.Linear(width, 1)
 
     @classmethod
     def of(cls, fitted: FittedProbes, scale: Scale) -> "RidgeHead":
         head = cls(len(fitted.scaler.mean), scale)
-        head.load_state_dict(
-            fitted.scaler._asdict() | {"output.weight": fitted.weights[0][0], "output.bias": fitted.biases[0][0, 0]}
-        )
+        output = {"output.weight": fitted.weights[0][0], "output.bias": fitted.biases[0][0, 0]}
+        head.load_state_dict(head.state_dict() | fitted.scaler.tensors() | output)
         return head.to(fitted.scaler.mean.device)
 
     def forward(self, clips: Sequence[Tensor]) -> Tensor:
-        return self.output((torch.cat(list(clips)) - self.mean) * self.gain)[:, 0].clamp(*self.scale)
+        return self.output(Scaler(self.mean, self.gain, self.limit)(torch.cat(list(clips))))[:, 0].clamp(*self.scale)
 
 
 HEADS = {"ridge": RidgeHead, "attention": AttentionHead}

@@ -21,19 +21,21 @@ FILES = ("mos.json", "mos.safetensors")
 
 
 class LayerMix(NamedTuple):
-    """What is read of one encoder: its layers, each scaled, in a weighted sum."""
+    """What is read of one encoder: its layers, each scaled, in a weighted sum; or without a ``mix``, side by side."""
 
     layers: Sequence[str]
-    mix: Mix
+    mix: Mix | None
+
+    def combine(self, states: Sequence[Tensor]) -> Tensor:
+        return self.mix(states) if self.mix else torch.cat(list(states), 1)
 
     def frames(self, encoder: Encoder, samples: np.ndarray, grad: bool = False) -> Tensor:
-        return self.mix(list(coarse_frames(encoder, samples, self.layers, grad).values()))
+        return self.combine(list(coarse_frames(encoder, samples, self.layers, grad).values()))
 
     def statistics(self, encoder: Encoder, samples: np.ndarray) -> Tensor:
-        pooled = pool(
-            encoder, samples, [layer for layer in encoder.layers if layer.name in self.layers], deviation=True
-        )
-        return self.mix([torch.from_numpy(pooled[name]).to(encoder.device) for name in self.layers])
+        wanted = [layer for layer in encoder.layers if layer.name in self.layers]
+        pooled = pool(encoder, samples, wanted, deviation=True)
+        return self.combine([torch.from_numpy(pooled[name]).to(encoder.device) for name in self.layers])
 
 
 def join(parts: Sequence[Tensor]) -> Tensor:
@@ -63,9 +65,17 @@ class MosPredictor:
                 self.head([join([read(*parts) for parts in zip(self.layer_mixes, encoders, samples, strict=True)])])
             )
 
+    def layers_in_words(self) -> str:
+        names = [layer_mix.layers for layer_mix in self.layer_mixes]
+        return " + ".join(layers[0] if len(layers) == 1 else f"{layers[0]}..{layers[-1]}" for layers in names)
+
     def save(self, folder: Path) -> None:
         groups = {"head": self.head.state_dict()}
-        groups |= {f"mix{number}": layer_mix.mix.tensors() for number, layer_mix in enumerate(self.layer_mixes)}
+        groups |= {
+            f"mix{number}": layer_mix.mix.tensors()
+            for number, layer_mix in enumerate(self.layer_mixes)
+            if layer_mix.mix
+        }
         groups |= {f"encoder{number}": dict(weights) for number, weights in enumerate(self.tuned)}
         fields = {
             "head": self.kind,
@@ -78,12 +88,14 @@ class MosPredictor:
     def load(cls, folder: Path, device: str = "cpu") -> "MosPredictor":
         fields, tensors = load_with_weights(folder, FILES, "`speechprobe mos train`")
         groups = grouped({name: tensor.to(device) for name, tensor in tensors.items()})
-        layer_mixes = [
-            LayerMix(layers, Mix.from_tensors(groups[f"mix{n}"])) for n, layers in enumerate(fields.pop("layers"))
-        ]
-        kind, scale = fields.pop("head"), tuple(fields.pop("scale"))
-        head = HEADS[kind](sum(len(layer_mix.mix.scalers[0].mean) for layer_mix in layer_mixes), scale)
-        head.load_state_dict(groups["head"])
+        layer_mixes = []
+        for number, layers in enumerate(fields.pop("layers")):
+            mix = groups.get(f"mix{number}")
+            layer_mixes.append(LayerMix(layers, Mix.from_tensors(mix) if mix else None))
+        kind, scale, weights = fields.pop("head"), tuple(fields.pop("scale")), groups["head"]
+        first_layer = weights["output.weight" if kind == "ridge" else "feed_forward.0.weight"]
+        head = HEADS[kind](first_layer.shape[1], scale)
+        head.load_state_dict(head.state_dict() | weights)  # a ridge head of format 1 has no limits
         tuned = [groups[name] for number in range(len(layer_mixes)) if (name := f"encoder{number}") in groups]
         return cls(layer_mixes, kind, head.to(device).eval(), scale, tuned, fields)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from speechprobe.errors import SpeechprobeError
-from speechprobe.probing.splits import Fold
+from speechprobe.probing.folds import Holdout
 from speechprobe.progress import bar
 from speechprobe.quality.agreement import STATISTICS, statistics
 from speechprobe.quality.mos.predictor import flattened, grouped
@@ -85,7 +85,7 @@ class Trainer:
         self,
         clip: Clip,
         ratings: np.ndarray,
-        fold: Fold,
+        holdout: Holdout,
         scale: Scale,
         rival_mse: float = math.inf,
         watched: Mapping[str, nn.Module] | None = None,
@@ -94,11 +94,11 @@ class Trainer:
         """Leave the network at its best epoch. The ``watched`` modules' gradients are logged every so many steps."""
         self._restore()
         history, schedule = self.history, self.schedule
-        steps = math.ceil(len(fold.train) / schedule.batch)
+        steps = math.ceil(len(holdout.train) / schedule.batch)
         with bar("Training", steps * schedule.epochs, initial=history.step, leave=False) as progress:
             while not history.finished:
                 epoch, position = divmod(history.step, steps)
-                order = np.random.default_rng([self.seed, epoch]).permutation(fold.train)
+                order = np.random.default_rng([self.seed, epoch]).permutation(holdout.train)
                 self._step(clip, ratings, order[position * schedule.batch : (position + 1) * schedule.batch], scale)
                 if watch_every and history.step % watch_every == 0:
                     history.gradients += [
@@ -107,7 +107,9 @@ class Trainer:
                 history.step += 1
                 progress.update()
                 if history.step % steps == 0:
-                    self._validate(ratings[fold.validation], rate_rows(self.head, clip, fold.validation), rival_mse)
+                    self._validate(
+                        ratings[holdout.validation], rate_rows(self.head, clip, holdout.validation), rival_mse
+                    )
                 fine_tuned_an_epoch = history.step % steps == 0 and len(self.network) > 1
                 if history.finished or fine_tuned_an_epoch or time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
                     self._save()

@@ -5,11 +5,10 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from speechprobe.probing.intervals import Resampler, interval, standard_error
+from speechprobe.probing.intervals import Resampler, difference_test, interval
+from speechprobe.probing.verdict import Candidate, PairedTest, holm
 
-LEVEL = 0.05
 BOUNDS = ["mean", "low", "high"]
 
 
@@ -23,7 +22,8 @@ class PairedComparison:
         self.clips, self.systems = clips, list(systems)
         self._rows, sentences = pd.factorize(clips["sentence"])
         self._columns = pd.Index(self.systems).get_indexer(clips["system"])
-        self._resampler = Resampler(clips.groupby("sentence")["unit"].first()[sentences].to_numpy(), seed=seed)
+        self._units, self._seed = clips.groupby("sentence")["unit"].first()[sentences].to_numpy(), seed
+        self._resampler = Resampler(self._units, seed=seed)
 
     def means(self, values: pd.Series, weights: pd.Series | None = None) -> pd.DataFrame:
         """By system: `BOUNDS`, and the ``n`` clips with a value."""
@@ -44,32 +44,39 @@ class PairedComparison:
         paired = (asked[:, first] & asked[:, second]).sum(0) > np.minimum(asked.sum(0)[first], asked.sum(0)[second]) / 2
         kept = shared | ~paired
         with np.errstate(all="ignore"):
-            (a, a_units), (b, b_units) = (
-                self._draws(totals[:, own] * kept, counts[:, own] * kept) for own in (first, second)
-            )
-            draws, units = a - b, np.minimum(a_units, b_units)
-            ratio = np.where(draws[0] == 0, 0, np.abs(draws[0]) / standard_error(draws, units))
-            table = pd.DataFrame(interval(draws, units).T, columns=["difference", "low", "high"])
-        names = np.array(self.systems)
+            a, a_units = self._draws(totals[:, first] * kept, counts[:, first] * kept)
+            b, b_units = self._draws(totals[:, second] * kept, counts[:, second] * kept)
+        table, names = pd.DataFrame(difference_test(a - b, np.minimum(a_units, b_units))), np.array(self.systems)
         table = table.assign(system=names[first], against=names[second], pairs=shared.sum(0))
-        return table.assign(p=_holm(2 * stats.t.sf(ratio, units - 1))).dropna(subset="difference")
+        return table.assign(p=holm(table["p"].to_numpy())).dropna(subset="difference")
+
+    def ranking(
+        self, losses: pd.Series, weights: pd.Series | None, systems: Sequence[str]
+    ) -> tuple[pd.Series, list[str]] | None:
+        """The systems' mean losses on the sentences that they all have, and those that may be the best.
+
+        None if they have too few sentences in common to be paired.
+        """
+        columns = pd.Index(self.systems).get_indexer(pd.Index(systems))
+        totals, counts = (sums[:, columns] for sums in self._sums(losses, weights))
+        shared = (counts > 0).all(1)
+        if shared.sum() <= (counts > 0).sum(0).min() / 2:
+            return None
+        by_sentence, sentence_weights = (totals[shared] / counts[shared]).T, counts[shared].mean(1)
+        means = by_sentence @ sentence_weights / sentence_weights.sum()
+        test = PairedTest([self._units[shared]], sentence_weights, by_ratio=False, seed=self._seed)
+        candidates = {name: Candidate(by_sentence[n], -means[n]) for n, name in enumerate(systems)}
+        return pd.Series(means, systems), test.verdict(candidates).tied
 
     def _sums(self, values: pd.Series, weights: pd.Series | None) -> tuple[np.ndarray, np.ndarray]:
         """(sentences, systems) weighted totals, and their weights."""
-        own = values.reindex(self.clips.index).to_numpy(float)
-        shares = np.where(np.isnan(own), 0, 1 if weights is None else weights.reindex(self.clips.index))
+        by_clip = values.reindex(self.clips.index).to_numpy(float)
+        shares = np.where(np.isnan(by_clip), 0, 1 if weights is None else weights.reindex(self.clips.index))
         sums = np.zeros((2, self._rows.max() + 1, len(self.systems)))
-        for total, parts in zip(sums, (np.nan_to_num(own) * shares, shares), strict=True):
+        for total, parts in zip(sums, (np.nan_to_num(by_clip) * shares, shares), strict=True):
             np.add.at(total, (self._rows, self._columns), parts)
         return sums[0], sums[1]
 
     def _draws(self, totals: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         resampler, cells = self._resampler, self._resampler.cells(counts)
         return resampler.draws(resampler.cells(totals)) / resampler.draws(cells), resampler.units(cells)
-
-
-def _holm(p: np.ndarray) -> np.ndarray:
-    order = np.argsort(p)[: np.isfinite(p).sum()]
-    adjusted = np.full(len(p), np.nan)
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
-    return adjusted

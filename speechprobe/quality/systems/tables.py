@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from speechprobe.probing.verdict import LEVEL
 from speechprobe.quality.agreement import agreement
 from speechprobe.quality.metrics.definition import Column
 from speechprobe.quality.systems import drift
-from speechprobe.quality.systems.comparison import BOUNDS, LEVEL, PairedComparison
+from speechprobe.quality.systems.comparison import BOUNDS, PairedComparison
 
 ALL_LANGUAGES = "all"
 LENGTHS = {"0-50": 50, "51-150": 150, "over 150": np.inf}  # characters of text
+_ERROR_RATES = ("wer", "cer")
 _SIGNS = {"higher": 1, "lower": -1, "natural": 0}
 
 
@@ -50,14 +52,12 @@ class SystemTables:
     def comparisons(self) -> pd.DataFrame:
         """Each pair of systems on each metric, over all languages and, if there are several, within each."""
         languages = dict(list(self.clips.groupby("language"))) if self.clips["language"].nunique() > 1 else {}
-        parts = [
-            comparison.differences(self.clips[column.name], self.weights.get(column.name)).assign(
-                metric=column.name, language=language
-            )
-            for language, clips in ({ALL_LANGUAGES: self.clips} | languages).items()
-            for comparison in [self._comparison(clips)]
-            for column in self._of_clips
-        ]
+        parts = []
+        for language, clips in ({ALL_LANGUAGES: self.clips} | languages).items():
+            comparison = self._comparison(clips)
+            for column in self._of_clips:
+                differences = comparison.differences(self.clips[column.name], self.weights.get(column.name))
+                parts.append(differences.assign(metric=column.name, language=language))
         order = ["metric", "language", "system", "against", "difference", "low", "high", "p", "pairs"]
         return pd.concat(parts, ignore_index=True)[order] if parts else pd.DataFrame(columns=order)
 
@@ -91,38 +91,45 @@ class SystemTables:
 
     @cached_property
     def winners(self) -> pd.DataFrame:
-        """Natural speech is the anchor, and does not compete."""
+        """Natural speech is the anchor, and does not compete. ``ranked_by`` is the value that decided."""
         table, rows = self.systems.set_index("system"), []
         for column in self.columns:
             merit = merits(table[column.name], column, self.natural)[~table["natural"]].dropna()
-            if len(merit) > 1:
-                winner = merit.idxmax()
-                tested = _SIGNS[column.better] and column.name not in self.of_sets
-                tied = [
-                    other
-                    for other in merit.index
-                    if tested and other != winner and not self._leads(column, winner, other)
-                ]
-                rows.append(
-                    (
-                        column.name,
-                        column.better,
-                        winner,
-                        table.loc[winner, column.name],
-                        table.loc[winner, "failures"],
-                        ";".join(tied),
-                    )
-                )
-        return pd.DataFrame(rows, columns=["metric", "better", "system", "value", "failures", "tied_with"])
+            if len(merit) < 2:
+                continue
+            values, tied = table[column.name], list[str]()
+            if _SIGNS[column.better] and column.name not in self.of_sets:
+                merit, tied = self._ranking(column, list(merit.index))
+                values = merit * _SIGNS[column.better]
+            winner = merit.idxmax()
+            others = ";".join(name for name in tied if name != winner)
+            mean, failures = table.loc[winner, [column.name, "failures"]]
+            rows.append((column.name, column.better, winner, mean, failures, others, values[winner]))
+        return pd.DataFrame(rows, columns=["metric", "better", "system", "value", "failures", "tied_with", "ranked_by"])
+
+    def _ranking(self, column: Column, systems: list[str]) -> tuple[pd.Series, list[str]]:
+        """Each system's merit, and those that may be the best. A failed clip counts as the worst clip of any system."""
+        losses, failed = -_SIGNS[column.better] * self.clips[column.name], self.clips["failure"].notna()
+        worst = max(losses.max(), 1) if column.name in _ERROR_RATES else losses.max()  # silence misses every word
+        losses = losses.mask(failed, worst)
+        weights = self.weights.get(column.name)
+        if weights is not None:  # a failed clip weighs what the other systems' clips of its sentence do
+            weights = weights.reindex(self.clips.index)
+            weights = weights.fillna(weights.groupby(self.clips["sentence"]).transform("mean")).fillna(weights.mean())
+        comparison = self._comparison(self.clips)
+        if paired := comparison.ranking(losses, weights, systems):
+            return -paired[0], paired[1]
+        merit = -comparison.means(losses, weights)["mean"][systems]
+        tests = comparison.differences(losses, weights)
+        clear = tests[(tests["p"] < LEVEL) & tests[["system", "against"]].eq(merit.idxmax()).any(axis=1)]
+        return merit, [name for name in systems if name not in {*clear["system"], *clear["against"]}]
 
     def lengths(self) -> pd.DataFrame:
         groups = pd.cut(self.clips["text"].str.len(), [0, *LENGTHS.values()], labels=list(LENGTHS))
-        parts = [
-            self._means(comparison, column).assign(length=length, metric=column.name)
-            for length, clips in self.clips.groupby(groups, observed=True)
-            for comparison in [self._comparison(clips)]
-            for column in self._of_clips
-        ]
+        parts = []
+        for length, clips in self.clips.groupby(groups, observed=True):
+            comparison = self._comparison(clips)
+            parts += [self._means(comparison, c).assign(length=length, metric=c.name) for c in self._of_clips]
         return _stacked(parts, ["length", "metric", "system"]).query("n > 0")
 
     def drift(self, chunks: pd.DataFrame) -> pd.DataFrame:
@@ -140,14 +147,14 @@ class SystemTables:
             parts += [comparison.means(table[name]).assign(metric=metric, statistic=name) for name in table]
         return _stacked(parts, ["metric", "system", "statistic"]).query("n > 0")
 
-    def listeners(self, ratings: pd.Series) -> pd.DataFrame:
-        """Each metric's correlations with the ratings, by utterance and by system."""
+    def listeners(self, rating_column: str) -> pd.DataFrame:
+        """Each other metric's correlations with the ratings, by utterance and by system."""
         parts = []
         for column in self._of_clips:
-            rated = self.clips.assign(**{"rating ": ratings}).dropna(subset=["rating ", column.name])
-            if len(rated) > 2:
-                arrays = (rated[name].to_numpy() for name in ("rating ", column.name, "unit", "system"))
-                truth, values, units, systems = arrays
+            rated = self.clips.dropna(subset=[rating_column, column.name])
+            if column.name != rating_column and len(rated) > 2:
+                names = rating_column, column.name, "unit", "system"
+                truth, values, units, systems = (rated[name].to_numpy() for name in names)
                 parts.append(agreement(truth, values[None], units, systems, self.seed).assign(metric=column.name))
         table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=["metric"])
         return table[["metric", *(name for name in table if not name.startswith(("mse", "metric")))]]

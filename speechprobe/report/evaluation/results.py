@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from speechprobe.errors import listed
+from speechprobe.quality.metrics.definition import Column
+from speechprobe.quality.systems.tables import merits
 from speechprobe.report import page
 from speechprobe.report.base import Report, empty_table
 from speechprobe.report.evaluation import figures as drawn
@@ -91,7 +93,8 @@ class Evaluation(Report):
             kinds = failed["failure"].str.partition(":")[0].value_counts()
             causes = ", ".join(f"{kind}: {count}" for kind, count in kinds.items())
             lines.append(
-                f"{system} failed on {len(failed)} of {table.loc[system, 'clips']} clips ({causes}); its means cover the rest."
+                f"{system} failed on {len(failed)} of {table.loc[system, 'clips']} clips ({causes}); "
+                "its means cover the rest, and in ranking each counts as the worst clip."
             )
         heard = self.utterances[self.utterances["failure"].isna()]
         for stage, skips in self.skipped[self.skipped["id"].isin(heard["id"])].groupby("stage", sort=False):
@@ -112,11 +115,21 @@ class Evaluation(Report):
                     f"{name} {_value(row, metric)}" for name, row in table.iterrows() if pd.notna(row[metric])
                 )
             above = table.index[table.get(f"{metric}_beats_natural", [False] * len(table))]
-            line = f"{metric}: {line or 'no value'}."
+            name = f"{metric} (the listeners' ratings)" if metric == self.run.get("label") else metric
+            line = f"{name}: {line or 'no value'}."
+            if metric in winners.index and (ahead := self._ahead_in_mean(metric, winner)):
+                line += (
+                    f" The mean of {listed(ahead)} is better, but not on the shared sentences with failures counted."
+                )
             if len(above):
                 line += f" Rated above natural speech: {listed(above)}."
             lines.append(line)
         return lines
+
+    def _ahead_in_mean(self, metric: str, winner: str) -> list[str]:
+        table = self.systems.set_index("system")
+        merit = merits(table[metric], Column(metric, self.run["columns"][metric]), self.run["natural"])
+        return list(table.index[(merit > merit[winner]) & ~table["natural"]])
 
     def _system_charts(self) -> list[dict[str, Any]]:
         """One chart, with a menu of the metrics."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from speechprobe.quality.systems.comparison import LEVEL
+from speechprobe.probing.verdict import LEVEL
 from speechprobe.report.sheet import Cell, Sheet, bounded, number
 
 _ARROWS = {"higher": " ↑", "lower": " ↓", "natural": ""}
@@ -34,7 +34,8 @@ def systems(run: Mapping[str, Any], table: pd.DataFrame, best: pd.DataFrame) -> 
             for row in records
         ]
         rows.append([Cell(heading(run, metric)), *cells])
-    caption = f"Means with 95% intervals from resampling each {run['resampled']}, without failed clips. Bold: the best"
+    caption = f"Means with 95% intervals from resampling each {run['resampled']}, without failed clips. "
+    caption += "Bold: the best on the sentences that all share, with failures counted against a system"
     if run["natural"]:
         caption += f", or without an arrow the nearest to {run['natural']}. †: rated above natural speech"
     return Sheet("systems", caption + ".", ["metric", *table["system"]], rows, table)

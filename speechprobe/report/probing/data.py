@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from speechprobe.errors import check_known
-from speechprobe.probing.baselines import BASELINE
+from speechprobe.probing.names import BASELINE, BOUNDS
 from speechprobe.report.base import ResultTables, empty_table
 
+METRIC_NAMES = {"r2": "R²", "accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "spearman": "Spearman"}
 _HUB_OWNER = re.compile(r"^[\w.-]+/(?=[\w.@-]+$)")
 
 
@@ -31,12 +33,17 @@ class ProbingTables(ResultTables):
     FILE_NAMES: ClassVar = {"table": "results.csv"}
     BLANK_COLUMNS: ClassVar = """
         corpus model layer target family probe flag metric tied_layers best_baseline kind model_a layer_a model_b layer_b
+        matched_by split against true predicted by subgroup
     """.split()
 
     table: pd.DataFrame = empty_table()
     best_layers: pd.DataFrame = empty_table()
     layers: pd.DataFrame = empty_table()
     similarity: pd.DataFrame = empty_table()
+    comparisons: pd.DataFrame = empty_table()
+    confusion: pd.DataFrame = empty_table()
+    subgroups: pd.DataFrame = empty_table()
+    subgroup_differences: pd.DataFrame = empty_table()
 
     @property
     def families(self) -> list[str]:
@@ -60,25 +67,35 @@ class ProbingTables(ResultTables):
 
     def only(self, models: Sequence[str] | None = None, targets: Sequence[str] | None = None) -> Self:
         """The same results for some models, and some targets or families."""
-        table, best = self.table, self.best_layers
+        kept = {name: getattr(self, name) for name in self.files() if "target" in getattr(self, name)}
         if models is not None:
             wanted = [models] if isinstance(models, str) else list(models)
-            check_known("model", wanted, table["model"].unique())
-            table = table[table["model"].isin(wanted) | table["model"].str.startswith(BASELINE)]
-            best = best[best["model"].isin(wanted)]
+            check_known("model", wanted, self.table["model"].unique())
+            for name, table in kept.items():
+                chosen = table["model"].isin(wanted) | table["model"].str.startswith(BASELINE)
+                kept[name] = table[chosen & table["against"].isin(wanted)] if name == "comparisons" else table[chosen]
         if targets is not None:
             wanted = [targets] if isinstance(targets, str) else list(targets)
-            check_known("target", wanted, [*table["target"].unique(), *table["family"].unique()])
-            table = table[table["target"].isin(wanted) | table["family"].isin(wanted)]
-            best = best[best["target"].isin(wanted) | best["family"].isin(wanted)]
-        return replace(self, table=table, best_layers=best)
+            check_known("target", wanted, [*self.table["target"].unique(), *self.table["family"].unique()])
+            members = self.table.loc[self.table["family"].isin(wanted), "target"]
+            kept = {name: table[table["target"].isin([*wanted, *members])] for name, table in kept.items()}
+        return replace(self, **kept)
 
 
 def with_scores(rows: pd.DataFrame) -> pd.DataFrame:
-    """``score`` and its bounds: R² for numbers and accuracy for classes."""
-    return rows.assign(
-        **{f"score{end}": rows[f"r2{end}"].fillna(rows[f"accuracy{end}"]) for end in ("", "_low", "_high")}
-    )
+    """With ``score`` and its bounds: the value of each row's own ``metric``."""
+    columns = {}
+    for end in BOUNDS:
+        metrics = [metric for metric in METRIC_NAMES if metric + end in rows]
+        columns[f"score{end}"] = np.select(
+            [rows["metric"] == m for m in metrics], [rows[m + end] for m in metrics], np.nan
+        )
+    return rows.assign(**columns)
+
+
+def with_metric(target: str, metric: str) -> str:
+    """A target's name, with its metric if that is not R²."""
+    return target if metric == "r2" else f"{target} ({METRIC_NAMES[metric]})"
 
 
 def layer_order(sequences: Sequence[Sequence[str]]) -> list[str]:

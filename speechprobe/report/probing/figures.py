@@ -10,9 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from speechprobe.errors import InputError
-from speechprobe.probing.baselines import BASELINE
-from speechprobe.report.probing.data import Curve, ProbingTables, layer_order, with_scores
-from speechprobe.report.probing.findings import METRIC_NAMES
+from speechprobe.probing.names import BASELINE
+from speechprobe.report.probing.data import METRIC_NAMES, Curve, ProbingTables, layer_order, with_metric, with_scores
 from speechprobe.report.style import INCHES, Width, label_layers, legend_below, line_style, panels, short_layer, styled
 
 __all__ = ["convolutions", "curves", "heat_map", "losses", "overview", "selection", "similarity"]
@@ -81,12 +80,14 @@ def curves(
         handles |= _baselines(axes, rows, all_curves, column)
         if rows[column].isna().all():
             axes.text(0.5, 0.5, rows["flag"].iloc[0], transform=axes.transAxes, ha="center", color="0.4")
-        axes.set_title(f"{target} (accuracy)" if is_class else target)
+        axes.set_title(with_metric(target, rows["metric"].iloc[0]))
         if column == "score":
             axes.set(ylim=(0 if is_class else LOWEST_SHOWN, 1.03), yticks=[0, 0.5, 1])
         label_layers(axes, order, INCHES[width] / columns - 0.4)
+    by_metric = METRIC_NAMES | ({"r2": "loss"} if metric == "mse" else {})
+    shown = by_metric[table["metric"].iloc[0]] if table["metric"].nunique() == 1 else "score"
     for axes in grid[::columns]:
-        axes.set_ylabel("held-out R²" if metric == "score" else "held-out loss")
+        axes.set_ylabel(f"held-out {shown}")
     for axes in grid[-columns:]:
         axes.set_xlabel(_layer_caption(order))
     legend_below(figure, {one.label: None for one in all_curves if one.label in handles} | handles)
@@ -425,8 +426,8 @@ def _heat_map(curve: Curve, width: Width) -> Figure:
     axes.scatter([x for x, _ in marks], [y for _, y in marks], s=9, color="white", edgecolors="black", linewidths=0.5)
     for row in np.flatnonzero(values.isna().all(axis=1)).tolist():
         axes.text(0, row, curve.best.at[values.index[row], "flag"], va="center", color="0.4", fontsize=6)
-    is_class = curve.best.loc[values.index, "metric"] == "accuracy"
-    axes.set_yticks(range(len(values)), [f"{name} (accuracy)" if is_class[name] else name for name in values.index])
+    metrics = curve.best["metric"]
+    axes.set_yticks(range(len(values)), [with_metric(name, metrics[name]) for name in values.index])
     axes.set(ylim=(len(values) - 0.5, -0.5), xlabel=_layer_caption(list(values.columns)))
     label_layers(axes, list(values.columns), INCHES[width] - 1.5)
     figure.colorbar(

@@ -4,10 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from speechprobe.probing.baselines import BASELINE
+from speechprobe.probing.names import BASELINE
 from speechprobe.report.page import Section, plain, render, render_sections, skipped_section, with_errors
 from speechprobe.report.probing import findings
-from speechprobe.report.probing.data import ProbingTables, layer_order, with_scores
+from speechprobe.report.probing.contrasts import comparison_tables, confusion_tables, subgroup_tables
+from speechprobe.report.probing.data import METRIC_NAMES, ProbingTables, layer_order, with_scores
 from speechprobe.report.probing.tables import selection_table, text_model_table
 from speechprobe.report.summary import run_line
 
@@ -16,6 +17,14 @@ def whole_page(results: ProbingTables) -> str:
     sections = _findings(results)
     if not results.table.empty:
         sections.append(Section("Explore", explorer=_explorer(results)))
+    contrasts = {
+        "Model against model": comparison_tables(results),
+        "Subgroups": subgroup_tables(results),
+        "Which classes are confused": confusion_tables(results),
+    }
+    for title, sheets in contrasts.items():
+        if sheets:
+            sections.append(Section(title, sheets=sheets, folded=sum(len(sheet.rows) for sheet in sheets) > 24))
     if table := text_model_table(results):
         sections.append(Section("Against the text model", sheets=[table]))
     if not results.layers.empty:
@@ -37,8 +46,7 @@ def _findings(results: ProbingTables) -> list[Section]:
     notes = [note for run in results.runs for note in run.get("notes", [])]
     lines = [
         *map(run_line, results.runs),
-        *findings.selection_lines(results),
-        *findings.similarity_lines(results),
+        *findings.other_lines(results),
         *notes,
     ]
     sections = [Section("Findings", list(dict.fromkeys(lines)), list(filter(None, [selection_table(results)])))]
@@ -83,7 +91,7 @@ def _selection_chart(rows: pd.DataFrame) -> dict[str, Any]:
         "layout": {
             "title": {"text": f"{first['target']} in {first['corpus']}, {first['model']}"},
             "xaxis": {"type": "category"},
-            "yaxis": {"title": {"text": findings.METRIC_NAMES[first["metric"]]}},
+            "yaxis": {"title": {"text": METRIC_NAMES[first["metric"]]}},
         },
     }
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import pandas as pd
 
-from speechprobe.errors import InputError, Skip
-from speechprobe.probing.baselines import BASELINE
+from speechprobe.errors import InputError
+from speechprobe.probing.names import BASELINE, BOUNDS
 from speechprobe.report.base import Report
 from speechprobe.report.probing import findings, page
 from speechprobe.report.probing.data import ProbingTables, with_scores
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
     from speechprobe.probing.predictions import Predictions
 
+# The columns that tell a table's rows apart.
+_IDENTITIES = """
+    corpus model layer target model_a layer_a model_b layer_b against true predicted by subgroup id stage reason
+""".split()
+AnyResults = TypeVar("AnyResults", bound="Results")
 PREDICTIONS = "predictions.parquet"
 
 
@@ -44,7 +49,7 @@ class Results(ProbingTables, Report):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        results = super().load(folder)
+        results = _with_later_columns(super().load(folder))
         return replace(results, held_out=folder / PREDICTIONS) if (folder / PREDICTIONS).exists() else results
 
     def tables(self) -> list[Sheet]:
@@ -64,6 +69,20 @@ class Results(ProbingTables, Report):
 
     def _repr_markdown_(self) -> None:
         return None
+
+
+def _with_later_columns(results: AnyResults) -> AnyResults:
+    """Version 0.1 wrote fewer columns. The others follow from what it did write."""
+    table, best, layers = results.table, results.best_layers, results.layers
+    if len(best) and "layer_score" not in best:
+        metrics = best.drop_duplicates(["corpus", "target"])[["corpus", "target", "metric"]]
+        table = table.merge(metrics, "left", ["corpus", "target"])
+        keys, bounds = ["corpus", "model", "target", "layer"], [f"score{end}" for end in BOUNDS]
+        of_layers = with_scores(table).set_index(keys)[bounds].add_prefix("layer_")
+        best = best.join(of_layers, keys).assign(matched_by=best["best_baseline"].where(~best["beats_baselines"], ""))
+    if len(layers) and "matched_by" not in layers:
+        layers = layers.assign(matched_by="")
+    return replace(results, table=table, best_layers=best, layers=layers)
 
 
 def merge(parts: Sequence[Results], names: Sequence[str]) -> Results:
@@ -89,10 +108,9 @@ def merge(parts: Sequence[Results], names: Sequence[str]) -> Results:
         for name, collected in tables.items():
             table = getattr(part, name)
             collected.append(table.assign(corpus=table["corpus"].map(renamed)) if "corpus" in table else table)
-    identities = ("corpus", "model", "layer", "target", "model_a", "layer_a", "model_b", "layer_b", *Skip._fields)
     joined = {name: pd.concat(collected, ignore_index=True) for name, collected in tables.items()}
     distinct = {
-        name: t.drop_duplicates([c for c in identities if c in t]) if len(t) else t for name, t in joined.items()
+        name: t.drop_duplicates([c for c in _IDENTITIES if c in t]) if len(t) else t for name, t in joined.items()
     }
     return Results(runs, **distinct)
 

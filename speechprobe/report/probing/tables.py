@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from speechprobe.features.registry import TARGETS
-from speechprobe.report.probing.data import Curve, ProbingTables
+from speechprobe.report.probing.contrasts import comparison_tables, confusion_tables, subgroup_tables
+from speechprobe.report.probing.data import METRIC_NAMES, Curve, ProbingTables, with_metric, with_scores
 from speechprobe.report.sheet import Cell, Sheet, bounded, number
 
 __all__ = ["all_tables"]
@@ -32,7 +33,8 @@ def all_tables(results: ProbingTables) -> list[Sheet]:
     >>> speechprobe.tables.all_tables(results)[0].header
     ['target', 'conv2', 'conv3', 'conv4']
     """
-    return [*loss_tables(results), *filter(None, (text_model_table(results), selection_table(results)))]
+    of_the_paper = [*loss_tables(results), *filter(None, (text_model_table(results), selection_table(results)))]
+    return of_the_paper + comparison_tables(results) + subgroup_tables(results) + confusion_tables(results)
 
 
 def loss_tables(results: ProbingTables) -> Iterator[Sheet]:
@@ -43,16 +45,16 @@ def loss_tables(results: ProbingTables) -> Iterator[Sheet]:
 
 
 def _loss_table(curve: Curve, family: str, rows: pd.DataFrame) -> Sheet:
-    values = rows.assign(value=rows["mse"].fillna(rows["accuracy"])).pivot(
+    values = rows.assign(value=rows["mse"].fillna(with_scores(rows)["score"])).pivot(
         index="target", columns="layer", values="value"
     )
     values = values.loc[rows["target"].unique(), rows["layer"].unique()]
     body, facts = [], []
     for target, row in values.iterrows():
         metric, chosen, flag = curve.best.loc[target, ["metric", "layer", "flag"]]
-        is_class = metric == "accuracy"
+        is_class = metric != "r2"
         best = "" if row.isna().all() else row.idxmax() if is_class else row.idxmin()
-        name = f"{target} (accuracy)" if is_class else target
+        name = with_metric(target, metric)
         if flag:
             name += f" ({flag})"
         cells = (
@@ -60,10 +62,13 @@ def _loss_table(curve: Curve, family: str, rows: pd.DataFrame) -> Sheet:
             for layer, value in row.items()
         )
         body.append([Cell(name), *cells])
-        facts.append({"metric": "accuracy" if is_class else "mse", "best": best, "chosen": chosen, "flag": flag})
+        facts.append({"metric": metric if is_class else "mse", "best": best, "chosen": chosen, "flag": flag})
+    metrics = set(rows["metric"])
+    shown = ["mean squared error, with each target scaled to 0..1 by its training range"] if "r2" in metrics else []
+    shown += [METRIC_NAMES[metric] for metric in sorted(metrics - {"r2"})]
     caption = (
-        f"{curve.model} on {curve.corpus}, {family} targets: held-out mean squared error, with each target scaled to "
-        "0..1 by its training range. Bold: the best cell of the row. †: the layer chosen on validation data."
+        f"{curve.model} on {curve.corpus}, {family} targets: held-out {', or where named '.join(shown)}. "
+        "Bold: the best cell of the row. †: the layer chosen on validation data."
     )
     data = pd.concat([values.rename_axis(columns=None).reset_index(), pd.DataFrame(facts)], axis=1)
     return Sheet(f"loss_{curve.label}_{family}", caption, ["target", *values.columns], body, data)
@@ -110,9 +115,10 @@ def selection_table(results: ProbingTables) -> Sheet | None:
     for (corpus, model, target), rows in results.layers.groupby(["corpus", "model", "target"], sort=False):
         single = rows[rows["kind"] == "layer"]
         contenders = {
-            "best": rows[rows["kind"] == "best"],
+            "best": single[single["rank"] == 1],
             "last": single.tail(1),
             "weighted": rows[rows["kind"] == "weighted"],
+            "procedure": rows[rows["kind"].isin(["best", "procedure"])].tail(1),
         }
         best_layer, saved = single.loc[single["rank"].idxmin(), "layer"], rows.loc[rows["saved"], "layer"].item()
         record = {
@@ -130,8 +136,8 @@ def selection_table(results: ProbingTables) -> Sheet | None:
         records.append(record | {"saved": saved})
         body.append(cells)
     caption = (
-        "Held-out score with its 95% interval for the best layer (each fold's own choice), the last layer and a learned "
-        "weighted sum. Bold: the winner on validation data, which is the saved predictor."
+        "Held-out score with its 95% interval for the best layer on validation data, the last layer and a learned "
+        "weighted sum. Bold: the saved predictor. Procedure: each fold makes that choice afresh, which is the unbiased score."
     )
-    header = ["corpus", "model", "label", "metric", "best layer", "best", "last", "weighted"]
+    header = ["corpus", "model", "label", "metric", "best layer", "best", "last", "weighted", "procedure"]
     return Sheet("best_last_weighted", caption, header, body, pd.DataFrame(records), labels=5)
