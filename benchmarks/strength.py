@@ -21,7 +21,8 @@ def _report(name, theirs, ours, remark=""):
 
 def classes(data):
     """Mean accuracy over the layers, against logistic regression with one speaker left out."""
-    for path, label in (("EmoDB.csv", "emotion"), ("speechocean762/train", "gender")):
+    studies = (("EmoDB.csv", "emotion"), ("codec_mushra/ratings.csv", "system"), ("speechocean762/train", "gender"))
+    for path, label in studies:
         corpus = speechprobe.read_corpus(data / path)
         truth, speakers = np.array(corpus.column(label)), corpus.column("speaker")
         for model in MODELS:

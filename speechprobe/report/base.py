@@ -65,7 +65,7 @@ class ResultTables:
                     table = read_csv(folder / file, [*cls.TEXT_COLUMNS, *blank])
                 except (OSError, ValueError) as error:
                     raise InputError(f"Cannot read {folder / file}: {first_line(error)}") from error
-                tables[name] = table.fillna(dict.fromkeys(blank, ""))
+                tables[name] = table.fillna({column: "" for column in blank if column in table})
         if tables.keys() <= {"skipped"}:
             raise InputError(f"{folder} holds no tables of results.")
         return cls(record.get("runs", [record]), **tables)

@@ -83,7 +83,8 @@ def selection_lines(results: ProbingTables) -> list[str]:
         saved, last = rows[rows["saved"]].iloc[0], rows[rows["kind"] == "layer"].iloc[-1]
         procedure = rows[rows["kind"].isin(["best", "procedure"])].iloc[-1]
         choice = "the weighted sum of layers" if saved["kind"] == "weighted" else saved["layer"]
-        verdict = f"{saved['flag']}, so do not rely on the saved predictor; it uses" if saved["flag"] else "use"
+        is_chance = saved["flag"] and "mean" in saved["matched_by"].split(";")
+        verdict = f"{saved['flag']}, so do not rely on the saved predictor; it uses" if is_chance else "use"
         sentences = [
             f"{target} in {corpus}, with {model}: {verdict} {choice}, {_score(saved, 'score')}.",
             f"With that choice made afresh in each fold, {_score(procedure, 'score')}.",

@@ -81,7 +81,7 @@ def _with_later_columns(results: AnyResults) -> AnyResults:
         of_layers = with_scores(table).set_index(keys)[bounds].add_prefix("layer_")
         best = best.join(of_layers, keys).assign(matched_by=best["best_baseline"].where(~best["beats_baselines"], ""))
     if len(layers) and "matched_by" not in layers:
-        layers = layers.assign(matched_by="")
+        layers = layers.assign(matched_by=layers["flag"].where(layers["flag"] == "", "mean"))
     return replace(results, table=table, best_layers=best, layers=layers)
 
 
