@@ -61,6 +61,11 @@ def check_known(what: str, names: Iterable[str], known: Iterable[str]) -> None:
         raise unknown(what, strangers[0], choices)
 
 
+def printable(name: str) -> str:
+    """A file name that is not UTF-8, with its other bytes as escapes, so that it can be written in tables."""
+    return name if name.isascii() else name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
 def plural(count: int, noun: str) -> str:
     """Such as "1 fold" or "5 folds"."""
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -37,6 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (SpeechprobeError, OSError) as error:
         print(f"speechprobe: {' '.join(str(error).split())}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError:
+        print("speechprobe: out of memory. Try fewer --jobs, a --limit, or shorter utterances.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("speechprobe: stopped. Finished work is cached; the same command continues from there.", file=sys.stderr)
         return 130

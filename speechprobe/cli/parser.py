@@ -10,9 +10,19 @@ _CSV = {"metavar": "FILE.csv", "help": "file to write"}
 _MOVED_MODEL = {"required": False, "help": "where the predictor's model is now, if it has moved"}
 
 
+class _Once(argparse.Action):
+    """Given twice, an option would otherwise lose its first value without a word."""
+
+    def __call__(self, parser: argparse.ArgumentParser, found: Any, value: Any, option: str | None = None) -> None:
+        if getattr(found, self.dest, value) != value:
+            parser.error(f"{option} takes one value here, and was given twice")
+        setattr(found, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any):
         super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **settings)
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
@@ -22,6 +32,8 @@ def _command(commands: Any, name: str, summary: str, options: str = "", /, **cha
     """``changes`` alters a shared option for this command, or defines one of its own."""
     parser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
     parser.set_defaults(command=parser.prog.partition(" ")[2])
+    if name != "download" and {"--out", "--export"} & set(options.split()):
+        options += " --overwrite"
     for option in options.split():
         parser.add_argument(option, **OPTIONS.get(option, {}) | changes.get(option.lstrip("-").replace("-", "_"), {}))
     return parser

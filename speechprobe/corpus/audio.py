@@ -1,39 +1,42 @@
 """The one audio loader: it decodes, cuts, downmixes and resamples for everything else."""
 
-import io
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
+import xxhash
 
-from speechprobe.corpus.sources import Source
-from speechprobe.errors import Unusable, UnusableNow
-from speechprobe.storage.digest import digest, file_digest
+from speechprobe.corpus.decoders import LONGEST_SECONDS, TOO_LONG, opened
+from speechprobe.corpus.sources import Contents, Source, reading
+from speechprobe.errors import Unusable
 
-DECODABLE = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf", ".w64"}
-NEEDS_CONVERSION = {".m4a", ".aac", ".wma", ".webm", ".amr"}
-AUDIO_SUFFIXES = DECODABLE | NEEDS_CONVERSION
-LONGEST_SECONDS = 4 * 3600
+# These are often kept beside the WAV or FLAC file that was made from them.
+ORIGINAL_SUFFIXES = set(".m4a .m4b .aac .wma .amr .3gp .webm .mp4 .mov .mkv .mka .avi".split())
+AUDIO_SUFFIXES = ORIGINAL_SUFFIXES | set(
+    ".wav .flac .mp3 .ogg .oga .opus .sph .aif .aiff .aifc .au .caf .w64 .wv".split()
+)
 SILENT_RANGE = 1e-4  # peak to peak: three steps of 16-bit audio, so that dither counts as silence
+HIGHEST_PEAK = 32  # 30 dB over full scale; floats beyond it are integers that were never scaled
 END_TOLERANCE = 0.1  # seconds by which a segment may overshoot its file; times in manifests are rounded
-_SYSTEM_ERROR = 2  # libsndfile's code
 _BLOCK_FRAMES = 1 << 20
-_UNKNOWN_SIZE = 0x7FFF0000  # programs that stream a WAV put a size near 2 or 4 GB in its header
 
 
 @dataclass(frozen=True)
 class Audio:
-    """A recording, or the part of it from ``start`` to ``end`` seconds. Without ``channel``, the mean of all."""
+    """A recording, or the part of it from ``start`` to ``end`` seconds. Without ``channel``, the mean of all.
+
+    With ``contents``, it refuses to be read if its source is no longer the same.
+    """
 
     source: Source
     start: float = 0.0
     end: float | None = None
     channel: int | None = None
+    contents: Contents | None = field(default=None, compare=False, repr=False)
 
     def load(self, rate: int) -> np.ndarray:
         """Mono float32 samples at ``rate``."""
@@ -41,28 +44,56 @@ class Audio:
 
     def decode(self, rate: int | None = None) -> tuple[np.ndarray, int]:
         """Mono float32 samples and their rate, which by default is the file's own."""
-        with _opened(self.source) as file:
-            rate, pieces = rate or file.samplerate, self._blocks(file)
+        with self._opened() as (file, _):
+            rate, pieces = rate or file.samplerate, map(downmix, self._blocks(file))
             if rate == file.samplerate:
                 return np.concatenate(list(pieces)), rate
             resampler = soxr.ResampleStream(file.samplerate, rate, 1)
             resampled = [resampler.resample_chunk(piece) for piece in pieces]
             return np.concatenate([*resampled, resampler.resample_chunk(np.zeros(0, np.float32), last=True)]), rate
 
-    def inspect(self) -> dict[str, float]:
-        """Decode it all, and give its lengths and rate. Raises `Unusable` if it is corrupt, empty or silent."""
-        with _opened(self.source) as file:
-            facts = facts_of(self._blocks(file), file.samplerate)
-            is_segment = self.start or self.end is not None
-            return facts | {"recording_seconds": file.frames / file.samplerate} if is_segment else facts
+    def inspect(self, pieces: list[np.ndarray] | None = None) -> dict[str, Any]:
+        """Decode it all, and give its lengths, its rate and the digest of its samples.
+
+        Raises `Unusable` with the cause. The mono samples are added to ``pieces``, if it is given.
+        """
+        with self._opened() as (file, by_ffmpeg):
+            samples, measures = xxhash.xxh3_128(), []
+            for block in self._blocks(file):
+                mono = downmix(block) + np.float32(0)  # adding zero makes -0 and 0 the same bytes
+                samples.update(mono.data)
+                if pieces is not None:
+                    pieces.append(mono)
+                powers = (block.var(0).mean(), mono.var()) if block.shape[1] > 1 else (0, 0)
+                measures.append((len(mono), mono.min(), mono.max(), *powers))
+            _check_signal(np.array(measures, float), file.channels)
+            return {
+                "seconds": sum(measure[0] for measure in measures) / file.samplerate,
+                "recording_seconds": file.frames / file.samplerate,
+                "rate": file.samplerate,
+                "samples": samples.hexdigest(),
+                "by_ffmpeg": by_ffmpeg,
+            }
+
+    def channel_powers(self) -> np.ndarray:
+        with self._opened() as (file, _):
+            return np.mean([block.var(0) for block in self._blocks(file)], 0)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[soundfile.SoundFile, bool]]:
+        is_segment = bool(self.start) or self.end is not None
+        with reading(self.source, self.contents), opened(self.source, is_segment) as found, np.errstate(all="ignore"):
+            yield found
 
     def _blocks(self, file: soundfile.SoundFile) -> Iterator[np.ndarray]:
+        """(frames, channels) pieces."""
         wanted = self._seek(file)
-        # libsndfile's MP3 decoder clicks at each new read, so an MP3 is read in one piece.
-        step = wanted if file.format == "MP3" else _BLOCK_FRAMES
-        for done in range(0, wanted, step):
-            block = file.read(min(step, wanted - done), "float32", always_2d=True)
-            yield _downmix(block) if self.channel is None else np.ascontiguousarray(block[:, self.channel])
+        for done in range(0, wanted, _BLOCK_FRAMES):
+            count = min(_BLOCK_FRAMES, wanted - done)
+            block = file.read(count, "float32", always_2d=True)
+            if len(block) < count:
+                raise Unusable("corrupt: the file is cut short")
+            yield block if self.channel is None else block[:, [self.channel]]
 
     def _seek(self, file: soundfile.SoundFile) -> int:
         """Go to the start and give the number of frames to read."""
@@ -78,78 +109,33 @@ class Audio:
         if last <= first:
             raise Unusable("empty: the segment holds no samples")
         if (last - first) / file.samplerate > LONGEST_SECONDS:
-            raise Unusable(f"too long: the limit is {LONGEST_SECONDS // 3600} hours; cut it with start and end")
+            raise Unusable(TOO_LONG)
         if first:
             file.seek(first)
         return last - first
-
-
-def facts_of(blocks: Iterable[np.ndarray], rate: int) -> dict[str, float]:
-    extents = np.array([(len(block), block.min(), block.max()) for block in blocks if len(block)])
-    if not len(extents):
-        raise Unusable("empty: the file holds no samples")
-    if not np.isfinite(extents).all():
-        raise Unusable("corrupt: the audio holds NaN or infinite samples")
-    if np.ptp(extents[:, 1:]) < SILENT_RANGE:
-        raise Unusable("silent: the audio holds no signal")
-    return dict.fromkeys(("seconds", "recording_seconds"), extents[:, 0].sum() / rate) | {"rate": rate}
 
 
 def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     return samples if rate == new_rate else soxr.resample(samples, rate, new_rate)
 
 
-def source_digest(source: Source) -> str:
-    with _reading(source):
-        return file_digest(source) if isinstance(source, Path) else digest(source.read_bytes())
-
-
-def _downmix(block: np.ndarray) -> np.ndarray:
+def downmix(block: np.ndarray) -> np.ndarray:
+    """The mean of (frames, channels) samples."""
     return sum(block.T[1:], block.T[0]) / np.float32(block.shape[1])
 
 
-@contextmanager
-def _reading(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise UnusableNow(f"file not found: {error.filename}") from error
-    except OSError as error:
-        raise UnusableNow(f"cannot read {error.filename or source}: {error.strerror or error}") from error
-
-
-@contextmanager
-def _opened(source: Source) -> Iterator[soundfile.SoundFile]:
-    with _reading(source), source.open("rb") if isinstance(source, Path) else io.BytesIO(source.read_bytes()) as stream:
-        head, size = stream.read(1024), stream.seek(0, io.SEEK_END)
-        stream.seek(0)
-        try:
-            with soundfile.SoundFile(source if isinstance(source, Path) else stream) as file:
-                if _is_cut_short(file, head, size):
-                    raise Unusable("corrupt: the file is cut short")
-                yield file
-        except soundfile.LibsndfileError as error:
-            if error.code == _SYSTEM_ERROR:
-                raise UnusableNow(f"cannot read the file: {error.error_string}") from error
-            raise Unusable(_why_undecodable(source, head, error.error_string)) from error
-
-
-def _is_cut_short(file: soundfile.SoundFile, head: bytes, size: int) -> bool:
-    """libsndfile reads what there is without complaint, so the length that the header states is checked here."""
-    if sizes := re.search(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE):
-        return int(sizes[2]) + 8 < int(sizes[1]) < _UNKNOWN_SIZE
-    if file.format == "MP3":
-        stated = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", head, re.DOTALL)
-        return stated is not None and int.from_bytes(stated[1]) > 1.02 * size
-    count = re.search(rb"sample_count -i (\d+)", head) if file.format == "NIST" else None
-    return count is not None and int(count[1]) > file.frames * file.channels
-
-
-def _why_undecodable(source: Source, head: bytes, complaint: str) -> str:
-    if not head:
-        return "empty: the file has no bytes"
-    if head.startswith(b"NIST_1A") and b"shorten" in head:
-        return "shorten-compressed SPHERE is not supported: convert it with `sph2pipe -f wav`"
-    if head[4:8] == b"ftyp" or (isinstance(source, Path) and source.suffix.lower() in NEEDS_CONVERSION):
-        return "this codec is not supported: convert the file with `ffmpeg -i FILE FILE.flac`"
-    return f"corrupt, or not audio: {complaint}"
+def _check_signal(measures: np.ndarray, channels: int) -> None:
+    """Each row has a block's length, its lowest and highest sample, its channels' mean power, and their mean's power."""
+    lengths, extremes = measures[:, 0], measures[:, 1:3]
+    if not np.isfinite(extremes).all():
+        raise Unusable("corrupt: the audio holds NaN or infinite samples")
+    if np.abs(extremes).max() > HIGHEST_PEAK:
+        raise Unusable(
+            f"its samples reach {np.abs(extremes).max():.0f}, and floats must lie within -1 to 1; scale them"
+        )
+    of_channels, of_mean = np.average(measures[:, 3:], 0, lengths)
+    # Even unrelated channels keep 1 / channels of their power in the mean.
+    if of_mean < of_channels / channels / 5 and of_channels > SILENT_RANGE**2:
+        raise Unusable("its channels cancel each other, as when one is inverted; keep just one of them")
+    if np.ptp(extremes) < SILENT_RANGE:
+        raise Unusable("silent: the audio holds no signal")

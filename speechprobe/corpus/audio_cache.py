@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import psutil
 
-from speechprobe.corpus.audio import Audio, facts_of, resample
+from speechprobe.corpus.audio import Audio, resample
 from speechprobe.corpus.records import Corpus
 
 Decoded = tuple[np.ndarray, int]
@@ -35,7 +36,7 @@ class AudioCache:
         return (
             audio
             if isinstance(audio, CachedAudio)
-            else CachedAudio(audio.source, audio.start, audio.end, audio.channel, self)
+            else CachedAudio(audio.source, audio.start, audio.end, audio.channel, audio.contents, self)
         )
 
     def holding(self, corpus: Corpus) -> Corpus:
@@ -52,8 +53,8 @@ class CachedAudio(Audio):
             samples, native_rate = self.cache.get(self, rate, lambda: (resample(samples, native_rate, rate), rate))
         return samples.copy(), native_rate  # so that no model can change what the next one hears
 
-    def inspect(self) -> dict[str, float]:
-        if self.start or self.end is not None:  # the whole recording's length is wanted too
-            return super().inspect()
-        samples, rate = self.decode()
-        return facts_of([samples], rate)
+    def inspect(self, pieces: list[np.ndarray] | None = None) -> dict[str, Any]:
+        kept = [] if pieces is None else pieces
+        facts = super().inspect(kept)
+        self.cache.get(self, None, lambda: (np.concatenate(kept), facts["rate"]))
+        return facts

@@ -1,16 +1,19 @@
 """Files on disk as the readers see them."""
 
+import gzip
 import os
 import re
 import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import IO, Any
 
-from speechprobe.corpus.audio import AUDIO_SUFFIXES
-from speechprobe.corpus.records import SplitName
+from speechprobe.corpus.audio import AUDIO_SUFFIXES, ORIGINAL_SUFFIXES
+from speechprobe.corpus.records import LONGEST_TRANSCRIPT, MOST_UTTERANCES, SplitName, too_long, too_many
 from speechprobe.errors import InputError
 
 LARGEST_TEXT_FILE = 2 << 30
@@ -19,6 +22,7 @@ SPLIT_NAMES: dict[str, SplitName] = {
     **dict.fromkeys(("validation", "valid", "val", "dev", "development"), "validation"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
+_DENIALS = {"no", "non", "not", "never", "without", "except", "exclude", "excluded", "unused"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,12 @@ class Folder:
 
     @cached_property
     def audio(self) -> list[Path]:
-        return [file for file in self.files if file.suffix.lower() in AUDIO_SUFFIXES]
+        """Without a video or other original that has been converted beside it."""
+        found = [file for file in self.files if file.suffix.lower() in AUDIO_SUFFIXES]
+        if not any(file.suffix.lower() in ORIGINAL_SUFFIXES for file in found):
+            return found
+        converted = {file.with_suffix("") for file in found if file.suffix.lower() not in ORIGINAL_SUFFIXES}
+        return [f for f in found if f.suffix.lower() not in ORIGINAL_SUFFIXES or f.with_suffix("") not in converted]
 
     @cached_property
     def _by_lower_case(self) -> dict[str, Path]:
@@ -63,19 +72,40 @@ class Folder:
 
 
 def split_named_in(names: Iterable[str]) -> SplitName | None:
-    words = (word for name in names for word in re.split(r"[-._ 0-9]+", name.lower()))
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+    """By the first name that holds one split's word and does not deny it, as ``not_test`` does."""
+    for name in names:
+        words = re.split(r"[-._ +/0-9]+", name.lower())
+        splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+        if splits and _DENIALS.isdisjoint(words) and (len(splits) == 1 or "test" not in splits):
+            return next(SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES)
+    return None
 
 
 def read_text(path: Path) -> str:
+    """Also of a gzipped file."""
+    opener: Any = gzip.open if path.suffix == ".gz" else open
     try:
-        if path.stat().st_size > LARGEST_TEXT_FILE:
-            raise InputError(f"{path} is larger than {LARGEST_TEXT_FILE >> 30} GB, the limit. Divide it.")
-        return path.read_text(encoding="utf-8-sig")
+        if path.suffix == ".gz" or path.stat().st_size > MOST_UTTERANCES:
+            with opener(path, "rb") as file:
+                _check_size(file, path)
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return file.read()
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8).") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _check_size(file: IO[bytes], path: Path) -> None:
+    """Counted in passing, so that a file past the limits is never held in memory."""
+    size, lines = 0, 0
+    is_json_array = ".json" in path.suffixes  # whose rows may take many lines each
+    while block := file.read(1 << 24):
+        size, lines = size + len(block), lines + block.count(b"\n")
+        if size > LARGEST_TEXT_FILE:
+            raise InputError(f"{path} holds more than {LARGEST_TEXT_FILE >> 30} GB, the limit. Divide it.")
+        if lines > MOST_UTTERANCES + (path.suffix.lower() in (".csv", ".tsv")) and not is_json_array:
+            raise too_many(path)
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -83,7 +113,22 @@ def read_lines(path: Path) -> Iterator[str]:
 
 
 def read_transcript(path: Path | None) -> str | None:
-    return " ".join(read_text(path).split()) or None if path else None
+    """Nothing for a file of times and labels, as HTK and Audacity write, unless it has one whole sentence."""
+    if path is None:
+        return None
+    if os.path.isfile(path) and path.stat().st_size > 4 * LONGEST_TRANSCRIPT:
+        raise too_long(str(path))
+    lines = [line.split() for line in read_lines(path)]
+    if lines and all(_is_timed(line, is_alone=len(lines) == 1) for line in lines):
+        lines = [lines[0][2:]] if len(lines) == 1 else []
+    return " ".join(word for line in lines for word in line) or None
+
+
+def _is_timed(line: list[str], is_alone: bool) -> bool:
+    """A single line that starts with two small numbers is more likely someone counting."""
+    if len(line) < 3 or not all(re.fullmatch(r"\d+(\.\d+)?", time) for time in line[:2]):
+        return False
+    return float(line[0]) <= float(line[1]) and (not is_alone or len(line[1]) > 4)
 
 
 def read_pairs(path: Path | None) -> dict[str, str]:

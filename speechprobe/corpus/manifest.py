@@ -1,8 +1,9 @@
 """Rows of a manifest, from a file or a DataFrame, as utterances."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.folder import default_ids, locate, split_named_in
 from speechprobe.corpus.labels import read_numbers
 from speechprobe.corpus.records import SplitName, Utterance
-from speechprobe.corpus.sources import Samples, Source
+from speechprobe.corpus.sources import Samples, Source, as_array
 from speechprobe.corpus.tables import Row, header_name
 from speechprobe.errors import InputError
 
 # For each field, the headers that other tools give it. The first one present wins.
 HEADERS = {
-    "path": ("path", "audio_filepath", "audio_filename", "file_name", "audio"),
+    "path": ("path", "audio_filepath", "audio_filename", "file_name", "audio_file", "audio"),
     "id": ("id",),
     "speaker": ("speaker", "speaker_id", "client_id"),
     "text": ("text", "transcription", "transcript", "normalized_text"),
@@ -29,6 +30,15 @@ HEADERS = {
     "end": ("end",),
     "rate": ("sample_rate", "sampling_rate"),
 }
+# Other names of the speaker's column, in order of preference, without case or punctuation.
+_SPEAKER_HEADERS = [
+    re.compile(rf"({names})(id|ids|name|code|number|num|no|nr|label|key){suffix}")
+    for names, suffix in (
+        ("speakers?|spkr?", "?"),
+        ("talker|actor|reader|informant|participant|subject|subj|singer", "?"),
+        ("client|patient|child|person|user|learner|student|voice", ""),  # alone, these are as often a label
+    )
+]
 KNOWN_LABELS = ("system", "reference", "prompt", "elapsed", "duration", "sentence")
 
 
@@ -43,6 +53,7 @@ def from_rows(
         for lower, name in names.items()
         if name not in field.values()
     }
+    field["speaker"] = field["speaker"] or _speaker_header(names.values())  # which also stays a column of its own name
     places = [row.place for row in rows]
 
     def texts(column: str) -> list[str | None]:
@@ -71,6 +82,12 @@ def from_rows(
         )
         for row, name, sound, (speaker, text, split, language) in zip(rows, ids, audio, columns, strict=True)
     ]
+
+
+def _speaker_header(headers: Collection[str]) -> str:
+    bare = {header: re.sub(r"[\W_]", "", header.lower()) for header in headers}
+    found = (header for pattern in _SPEAKER_HEADERS for header in headers if pattern.fullmatch(bare[header]))
+    return next(found, "")
 
 
 def frame_rows(frame: pd.DataFrame, name: str = "the DataFrame") -> list[Row]:
@@ -105,10 +122,12 @@ def _source(row: Row, field: Mapping[str, str], bases: Sequence[Path]) -> Source
         value = str(value)
     if isinstance(value, Source):
         return value
-    if hasattr(value, "shape") and np.ndim(value):
+    if isinstance(value, list) and value and isinstance(value[0], float):  # as Parquet and JSON keep an array
+        value = np.array(value)
+    if getattr(value, "ndim", 0):
         if not as_text(rate):
             raise InputError(f"{row.place}: audio given as an array needs a sample_rate.")
-        return Samples(np.asarray(value), int(rate))
+        return Samples(as_array(value), int(rate))
     written = value if isinstance(value, str) and value.strip() else as_text(value)
     if written is None:
         raise InputError(f"{row.place}: the row has no path.")
@@ -126,7 +145,8 @@ def name_by_audio(audio: Sequence[Audio]) -> list[str]:
 
 
 def _split(written: str | None, place: str) -> SplitName | None:
+    """A value may go on after the split's name, as ``test-clean`` does."""
     split = split_named_in([written or ""])
-    if written and not split:
+    if written and (not split or split != split_named_in(re.findall(r"^[A-Za-z]+", written))):
         raise InputError(f"{place}: split is {written!r}, not train, validation (or dev) or test.")
     return split

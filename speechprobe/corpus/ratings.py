@@ -1,7 +1,5 @@
 """Listeners' ratings of a corpus."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from speechprobe.corpus.labels import read_label
@@ -17,9 +15,3 @@ def rated_part(job: Job, corpus: Corpus, label: str) -> tuple[Corpus, pd.Series]
     for name in ratings.index[ratings.isna()]:
         job.skip(name, "rating", f"no value of {label}")
     return corpus.having(u for u, known in zip(corpus, ratings.notna(), strict=True) if known), ratings.dropna()
-
-
-def scored_part(corpus: Corpus) -> Corpus:
-    """Its test split, or else its validation split, or else all of it."""
-    parts = ([u for u in corpus if u.split == split] for split in ("test", "validation"))
-    return corpus.having(replace(u, split=None) for u in next(filter(None, parts), corpus.utterances))

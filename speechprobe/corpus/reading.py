@@ -17,8 +17,8 @@ from speechprobe.corpus.layouts import LAYOUTS, manifests, plain
 from speechprobe.corpus.manifest import frame_rows, from_rows
 from speechprobe.corpus.outputs import distinct_by_system, read_described_folders
 from speechprobe.corpus.records import Corpus, Utterance
-from speechprobe.corpus.tables import Row
-from speechprobe.errors import InputError
+from speechprobe.corpus.tables import Row, header_name
+from speechprobe.errors import InputError, printable
 
 CorpusLike: TypeAlias = Corpus | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Sequence[Any]
 
@@ -77,7 +77,9 @@ def read_corpus(
         path = Path(source).expanduser()
         whole = replace(_read_path(path, allow_commands, merged, by_system), source=Path(os.path.abspath(path)))
     else:
-        whole = Corpus("corpus", merged(_read_memory(source, sample_rate)))
+        categories = source.select_dtypes("category") if isinstance(source, pd.DataFrame) else ()
+        utterances = merged(_read_memory(source, sample_rate))
+        whole = Corpus("corpus", utterances, class_columns=tuple(map(header_name, categories)))
     corpus = whole
     if language:
         corpus = corpus.having(replace(u, language=u.language or language) for u in corpus)
@@ -147,7 +149,18 @@ def _read_path(path: Path, allow_commands: bool, merged: Callable[..., Sequence[
         if not utterances:
             raise InputError(f"{path} holds no audio files and no manifest.")
         corpus = Corpus(path.name, merged(utterances), layout, path)
-    return _with_nearby_textgrids(corpus)
+    return _with_printable_names(_with_nearby_textgrids(corpus))
+
+
+def _with_printable_names(corpus: Corpus) -> Corpus:
+    """Ids, speakers and labels may come from file names, which need not be UTF-8."""
+
+    def renamed(u: Utterance) -> Utterance:
+        labels = {name: printable(cell) for name, cell in u.labels.items()}
+        names = printable(u.id), u.speaker and printable(u.speaker), labels
+        return u if names == (u.id, u.speaker, u.labels) else replace(u, id=names[0], speaker=names[1], labels=labels)
+
+    return replace(corpus, name=printable(corpus.name), utterances=list(map(renamed, corpus)))
 
 
 def _with_nearby_textgrids(corpus: Corpus) -> Corpus:

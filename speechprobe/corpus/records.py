@@ -1,7 +1,7 @@
 """`Utterance` and `Corpus`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +13,16 @@ from speechprobe.errors import InputError, check_known, listed, unknown
 
 SplitName = Literal["train", "validation", "test"]
 MOST_UTTERANCES = 5_000_000
+LONGEST_TRANSCRIPT = 500_000  # characters; twice what a fast speaker says in the longest utterance
 _FIELDS = ("speaker", "text", "language", "split")
+
+
+def too_many(what: object) -> InputError:
+    return InputError(f"{what} holds over {MOST_UTTERANCES:,} utterances, the limit. Divide it.")
+
+
+def too_long(transcript: str) -> InputError:
+    return InputError(f"{transcript} has over {LONGEST_TRANSCRIPT:,} characters, the limit for a transcript.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +45,7 @@ class Corpus:
 
     ``source`` is the path that it was read from, and ``readings`` the options of each `read_corpus` call that led from
     there to this corpus. A corpus that was made or changed in memory has no source. ``split_origin`` says in words
-    where its test set came from.
+    where its test set came from. ``class_columns`` came as categories, and are classes even if they look like numbers.
     """
 
     name: str
@@ -46,12 +55,15 @@ class Corpus:
     split_origin: str = field(default="the given split", compare=False)
     source: Path | None = field(default=None, compare=False)
     readings: Sequence[Mapping[str, Any]] = field(default=(), compare=False)
+    class_columns: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if not self.utterances:
             raise InputError(f"{self.name} holds no utterances.")
         if len(self.utterances) > MOST_UTTERANCES:
-            raise InputError(f"{self.name} holds over {MOST_UTTERANCES:,} utterances, the limit. Divide it.")
+            raise too_many(self.name)
+        if wordy := next((u for u in self if u.text and len(u.text) > LONGEST_TRANSCRIPT), None):
+            raise too_long(f"The text of {wordy.id}")
         repeated = [name for name, count in Counter(self.ids).items() if count > 1]
         if repeated:
             raise InputError(f"{self.name} has {len(repeated)} duplicate id(s): {listed(repeated, 20)}.")

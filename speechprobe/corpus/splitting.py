@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from speechprobe.corpus.alignment.words import without_events
+from speechprobe.corpus.alignment.markup import without_markup
 from speechprobe.corpus.recordings import Recordings
 from speechprobe.corpus.records import Corpus, Utterance
 from speechprobe.engine.job import Job
@@ -26,7 +26,7 @@ def assign_splits(
     if test is not None and holdout is not None:
         raise InputError("Give --test or --holdout, not both.")
     if test is not None:
-        return replace(_joined(corpus, test), split_origin=f"tested on {test.name}")
+        return replace(_joined(job, corpus, test), split_origin=f"tested on {test.name}")
     if holdout is not None:
         unsplit = _without_splits(corpus)
         held = set(unsplit.sample(holdout, seed).ids)
@@ -46,18 +46,24 @@ def assign_splits(
     return corpus.having(utterance for utterance in corpus if utterance.split)
 
 
+def tested_part(corpus: Corpus) -> Corpus:
+    """Its test split, or else its validation split, or else all of it."""
+    parts = ([u for u in corpus if u.split == split] for split in ("test", "validation"))
+    return corpus.having(replace(u, split=None) for u in next(filter(None, parts), corpus.utterances))
+
+
 def without_copies(job: Job, recordings: Recordings) -> Recordings:
-    """The same audio under two ids could be trained on and then tested on. A test copy is the one that stays."""
+    """The same samples under two ids could be trained on and then tested on. A test copy is the one that stays."""
     originals: dict[str, str] = {}
     for utterance in sorted(recordings.corpus, key=lambda utterance: utterance.split != "test"):
-        if (original := originals.setdefault(recordings.keys[utterance.id], utterance.id)) != utterance.id:
+        if (original := originals.setdefault(recordings.facts[utterance.id]["samples"], utterance.id)) != utterance.id:
             job.skip(utterance.id, "split", f"its audio is a copy of {original}")
     return recordings.keeping(job, originals.values())
 
 
 def sentence_of(utterance: Utterance) -> str | None:
     """The same for transcripts that differ only in case, spacing and punctuation."""
-    text = without_events(utterance.text or utterance.labels.get("sentence") or "")
+    text = without_markup(utterance.text or utterance.labels.get("sentence") or "")
     return "".join(filter(str.isalnum, text.casefold())) or None
 
 
@@ -65,10 +71,15 @@ def _without_splits(corpus: Corpus) -> Corpus:
     return corpus.having(replace(u, split=None) if u.split else u for u in corpus)
 
 
-def _joined(corpus: Corpus, test: Corpus) -> Corpus:
-    """Test audio that is also in the main corpus is tested only."""
+def _joined(job: Job, corpus: Corpus, test: Corpus) -> Corpus:
+    """Test audio that is also in the main corpus is tested only. The main corpus's own test split is not trained on."""
     tested = {utterance.audio for utterance in test}
     has_training = any(utterance.split == "train" for utterance in corpus)
+    if any(utterance.split != "test" for utterance in corpus):
+        for utterance in corpus:
+            if utterance.split == "test" and utterance.audio not in tested:
+                job.skip(utterance.id, "split", f"it is in the test split of {corpus.name}, so it is not trained on")
+        corpus = corpus.having(utterance for utterance in corpus if utterance.split != "test")
     rest: Sequence[Utterance] = [
         replace(u, split="validation" if has_training and u.split == "validation" else "train")
         for u in corpus

@@ -1,11 +1,9 @@
 """CSV, TSV and JSON files as rows of cells. Nothing is converted, so ``0001`` and ``NA`` stay as written."""
 
 import csv
-import gzip
 import io
 import json
 import re
-import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import product
@@ -91,10 +89,7 @@ def _unquoted(cell: str) -> str:
 
 def read_json(path: Path) -> list[Row]:
     """The objects of a JSON array or of JSON Lines, which may be gzipped."""
-    try:
-        text = gzip.decompress(path.read_bytes()).decode("utf-8-sig") if path.suffix == ".gz" else read_text(path)
-    except (OSError, EOFError, UnicodeError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}.") from error
+    text = read_text(path)
     is_array = text.lstrip().startswith("[")
     rows = []
     for number, part in enumerate([text] if is_array else text.split("\n"), 1):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from speechprobe.corpus.audio import AUDIO_SUFFIXES
 from speechprobe.corpus.folder import Folder, read_lines, read_transcript
+from speechprobe.corpus.layouts.ljspeech import speaker_column, split_at_bars
 from speechprobe.corpus.manifest import HEADERS
 from speechprobe.corpus.tables import find_header, header_name, read_delimited
 from speechprobe.errors import InputError, listed
@@ -19,9 +20,12 @@ def read_texts(path: Path) -> dict[str, str]:
         files = Folder(path).named(r".*\.(txt|lab)")
         return {file.relative_to(path).with_suffix("").as_posix(): read_transcript(file) or "" for file in files}
     lines = list(read_lines(path))
-    if all("|" in line for line in lines):  # as in LJSpeech, whose last field is the spoken form
-        pairs = [(line.partition("|")[0], line.rpartition("|")[2]) for line in lines]
-    elif path.suffix.lower() in (".csv", ".tsv") or find_header("\n".join(lines[:1]), HEADERS["text"]):
+    has_header = find_header("\n".join(lines[:1]), HEADERS["text"]) is not None
+    if not has_header and sum("|" in line for line in lines) > len(lines) / 2:
+        fields = [cells for cells in split_at_bars(lines) if len(cells) > 1]
+        ends_with_speaker = speaker_column(fields) == 1  # otherwise, as in LJSpeech, the last cell is the spoken form
+        pairs = [(cells[0], cells[1 if ends_with_speaker else -1]) for cells in fields]
+    elif has_header or path.suffix.lower() in (".csv", ".tsv"):
         rows = [
             {header_name(name).lower(): cell for name, cell in row.cells.items()}
             for row in read_delimited(path, HEADERS["text"])

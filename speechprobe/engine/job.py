@@ -7,7 +7,7 @@ from typing import Self, TypedDict
 import pandas as pd
 
 from speechprobe.engine.workers import Workers
-from speechprobe.errors import InputError, Skip, listed
+from speechprobe.errors import InputError, Skip, listed, printable
 from speechprobe.progress import log
 from speechprobe.storage.cache import cache_root
 
@@ -42,7 +42,7 @@ class Job:
         self.asked_device, self.on_cluster = device, bool(ray)
         if device and not ray:
             self.device  # noqa: B018  # refuse a wrong one before any work
-        self.workers = Workers(jobs, ray)
+        self.workers = Workers(jobs, ray, device)
         self.notes: list[str] = []
         self.devices_used: set[str] = set()  # by this job or by the one that filled the cache
         self._announced = 0
@@ -65,8 +65,8 @@ class Job:
 
     def note(self, message: str) -> None:
         """For the report, and for the terminal once the work begins: a mistake should be the only line."""
-        if message not in self.notes:
-            self.notes.append(message)
+        if printable(message) not in self.notes:
+            self.notes.append(printable(message))
 
     def announce(self) -> None:
         for message in self.notes[self._announced :]:
@@ -74,7 +74,7 @@ class Job:
         self._announced = len(self.notes)
 
     def skip(self, utterance: str, stage: str, reason: str) -> None:
-        self._skips[Skip(utterance, stage, reason)] = None
+        self._skips[Skip(printable(utterance), stage, printable(reason))] = None
 
     @property
     def skipped(self) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import psutil
 
 from speechprobe.engine.job import Job
 from speechprobe.engine.workers import Needs
-from speechprobe.errors import Unusable
+from speechprobe.errors import Unusable, UnusableNow
 from speechprobe.progress import bar
 from speechprobe.storage.cache import Store
 from speechprobe.storage.shards import DamagedShard, Entry
@@ -134,6 +134,8 @@ def result_or_failure(work: Callable[..., Result], *arguments: Any) -> Result | 
         return work(*arguments)
     except Unusable as error:
         return error
+    except MemoryError:
+        return UnusableNow("out of memory; cut it into shorter utterances with start and end")
 
 
 def _attempt(step: Step, asked_device: str | None, batch: Sequence[tuple[str, Any]]) -> list[tuple[str, Entry, bool]]:

@@ -39,10 +39,11 @@ class Needs:
 
 
 class Workers:
-    def __init__(self, jobs: int | None = None, ray: str | None = None):
+    def __init__(self, jobs: int | None = None, ray: str | None = None, device: str | None = None):
         if jobs is not None and jobs < 1:
             raise InputError(f"--jobs must be at least 1, not {jobs}.")
         self.jobs = jobs or loky.cpu_count(only_physical_cores=True)
+        self._may_use_gpus = device != "cpu"
         self._cleanup = ExitStack()
         self._processes: Executor | None = None
         self._ray = self._connect(ray) if ray else None
@@ -96,7 +97,7 @@ class Workers:
     def _on_cluster(self, task: Callable[[Any], Any], items: Iterator[Any], needs: Needs) -> Iterator[Any]:
         ray: Any = self._ray
         resources = ray.cluster_resources()
-        gpus = int(needs.torch and "GPU" in resources)
+        gpus = int(needs.torch and self._may_use_gpus and "GPU" in resources)
         # max_calls=0 keeps a worker, and so its model, between tasks. Ray repeats the tasks of a worker that dies.
         remote = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=5)(_call)
         shared_task, pending = ray.put(task), list[Any]()

@@ -70,7 +70,7 @@ SHORT_NAMES = {
     "xcodec-hubert": Known("hf-audio/xcodec-hubert-librispeech", "xcodec"),
     "xcodec-wavlm": Known("hf-audio/xcodec-wavlm-mls", "xcodec"),
     "speechtokenizer": Known("fnlp/SpeechTokenizer", "speechtokenizer", "speechtokenizer_hubert_avg"),
-    "mimi": Known("kyutai/mimi", "mimi"),
+    "mimi": Known("kyutai/mimi", "mimi", real_weights=True),
     "bert": Known("google-bert/bert-base-uncased", "text", real_weights=True),
     "roberta": Known("FacebookAI/roberta-base", "text"),
 }

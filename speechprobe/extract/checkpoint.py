@@ -1,5 +1,6 @@
 """From a model's name to its files and their digest, without loading it: a cached run needs no more."""
 
+import fnmatch
 import json
 import os
 import re
@@ -12,12 +13,13 @@ from typing import TYPE_CHECKING, Any, Union
 from speechprobe.errors import InputError, listed, unknown
 from speechprobe.extract.catalogue import FAMILIES, PLUGIN_GROUP, SHORT_NAMES
 from speechprobe.storage.digest import digest, file_digest
-from speechprobe.storage.hub import snapshot
+from speechprobe.storage.hub import file_names, snapshot
 
 if TYPE_CHECKING:
     from speechprobe.extract.encoder import Encoder
 
 _SETTINGS = ("*.json", "*.txt", "*.model")
+_DECISIVE_SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json", "tokenizer_config.json")
 _WEIGHTS = (("model.safetensors", "model-*.safetensors"), ("pytorch_model.bin", "pytorch_model-*.bin"), ("*.pt",))
 
 
@@ -46,6 +48,13 @@ class Checkpoint:
     def shareable(self) -> bool:
         """Whether several threads may run it at once."""
         return self.built is None or self.built.shareable
+
+    def settings(self) -> dict[str, str | None]:
+        """A digest of each file beside the weights that says how the model hears and computes, or None if it is absent."""
+        if self.path is None or not self.path.is_dir():
+            return {}
+        files = (self.path / name for name in _DECISIVE_SETTINGS)
+        return {file.name: _settings_digest(file) if file.is_file() else None for file in files}
 
     def identity(self) -> dict[str, Any]:
         """Everything about the model that its states depend on. Libraries have changed states between releases."""
@@ -101,6 +110,9 @@ def same_model(recorded: Mapping[str, Any], model: ModelLike | None) -> Checkpoi
         raise InputError(f"{error} If the predictor's model has moved, name it with --model.") from error
     if checkpoint.weights != recorded["weights"]:
         raise InputError(f"{checkpoint.name} does not have the weights that the predictor was trained on.")
+    changed = [name for name, then in recorded.get("settings", {}).items() if checkpoint.settings().get(name) != then]
+    if changed:
+        raise InputError(f"The {listed(changed)} of {checkpoint.name} changed after the predictor was trained on it.")
     return checkpoint
 
 
@@ -108,11 +120,11 @@ def _from_hub(spec: str, repository: str, revision: str | None, part: str = "") 
     folder = snapshot(repository, [part, f"{part}/*"] if part else _SETTINGS, revision)
     if not part:
         _family(folder, spec)  # before gigabytes of weights are fetched
-        for patterns in _WEIGHTS[:2]:
-            if _files(folder, patterns) and not _lacks_shards(folder):
-                break
-            if _files(snapshot(repository, patterns, folder.name), patterns):
-                break
+        if not any(_files(folder, patterns) for patterns in _WEIGHTS[:2]) or _lacks_shards(folder):
+            offered = file_names(repository, folder.name)
+            kinds = (kind for kind in _WEIGHTS[:2] if any(fnmatch.filter(offered, pattern) for pattern in kind))
+            if patterns := next(kinds, None):
+                snapshot(repository, patterns, folder.name)
     return _local(folder / part, spec, repository, folder.name)
 
 
@@ -129,6 +141,11 @@ def _local(path: Path, name: str, spec: str, revision: str | None = None) -> Che
     if path.is_file():
         family, settings, weights = "mockingjay", [], [path]
     else:
+        if (path / "adapter_config.json").exists():
+            raise InputError(
+                f"{name} holds a PEFT adapter, which would be ignored. Merge it with peft's merge_and_unload(), "
+                "and save the result in a folder of its own."
+            )
         family = _family(path, name)
         weights = next(filter(None, (_files(path, patterns) for patterns in _WEIGHTS)), [])
         if not weights:
@@ -140,6 +157,17 @@ def _local(path: Path, name: str, spec: str, revision: str | None = None) -> Che
             )
     of_weights, of_settings = (digest([file_digest(file) for file in files]) for files in (weights, settings))
     return Checkpoint(name, family, digest(of_weights, of_settings), of_weights, spec, revision, path)
+
+
+def _settings_digest(file: Path) -> str:
+    """The same after the file has only been saved again."""
+    try:
+        settings = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{file} is not valid JSON.") from error
+    return digest(
+        {name: value for name, value in settings.items() if name not in ("transformers_version", "_name_or_path")}
+    )
 
 
 def _files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:

@@ -15,6 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from speechprobe.compute import threads
+from speechprobe.corpus.audio import downmix
+from speechprobe.corpus.sources import Samples, as_array
 from speechprobe.errors import InputError, SpeechprobeError, Unusable, check_known, listed
 from speechprobe.extract.layers import Layer
 from speechprobe.progress import stop_if_asked
@@ -145,7 +147,10 @@ class Encoder:
             raise SpeechprobeError(f"The model's forward pass never reached {listed(sorted(this_pass.wanted))}.")
 
     def frames(self, signal: Signal, layers: Sequence[str] | None = None, *, grad: bool = False) -> dict[str, Tensor]:
-        """Each layer's (frames, width) states for mono float32 samples at ``rate``, or for a text."""
+        """Each layer's (frames, width) states for samples at ``rate``, or for a text. Channels are averaged."""
+        if self.rate is not None:
+            samples = Samples(as_array(signal), self.rate).channels_last()
+            signal = downmix(samples) if samples.ndim == 2 else samples
         parts: dict[str, list[Tensor]] = {name: [] for name in layers or self.layer_names}
         check_known("layer", parts, self.layer_names)
         with torch.set_grad_enabled(grad):
@@ -206,6 +211,8 @@ def _read(taps: Sequence[Tap], value: Any) -> None:
         return
     tap = taps[call]
     states = value if isinstance(value, Tensor) else next(iter(value.values() if isinstance(value, dict) else value))
+    if states.ndim == 3 and states.shape[1] == 1 and not tap.channels_first:  # time first, as in PyTorch's own LSTM
+        states = states.transpose(0, 1)
     if states.ndim not in (2, 3) or len(states) != 1:
         raise InputError(f"Layer {tap.name} has shape {tuple(states.shape)}, not (1, frames, width) or (1, width).")
     states = states if states.ndim == 2 else states[0].T if tap.channels_first else states[0]

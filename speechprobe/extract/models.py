@@ -37,7 +37,13 @@ class Model:
 
     def provenance(self) -> dict[str, Any]:
         found = self.checkpoint
-        facts = {"name": found.name, "source": found.spec, "revision": found.revision, "weights": found.weights}
+        facts: dict[str, Any] = {
+            "name": found.name,
+            "source": found.spec,
+            "revision": found.revision,
+            "weights": found.weights,
+        }
+        facts["settings"] = found.settings()
         return facts | {"reads_text": found.reads_text, "layers": [layer.name for layer in self.wanted]}
 
     def only(self, layers: Sequence[str]) -> "Model":

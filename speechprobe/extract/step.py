@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from speechprobe.corpus.alignment.markup import without_markup
 from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.recordings import Recordings
 from speechprobe.engine.job import Job
@@ -60,10 +61,11 @@ def get_vectors(
     reads_text = model.checkpoint.reads_text
     items: dict[str, tuple[Any, Any]] = {}
     for utterance in recordings.corpus:
-        if reads_text and not utterance.text:
+        text = without_markup(utterance.text or "") if reads_text else ""
+        if reads_text and not text:
             job.skip(utterance.id, "extract", f"{model.name}: no transcript")
         elif spans is None or utterance.id in times:
-            items[utterance.id] = (utterance.text if reads_text else utterance.audio, times.get(utterance.id))
+            items[utterance.id] = (text if reads_text else utterance.audio, times.get(utterance.id))
 
     def key_of(name: str) -> str:
         signal, span_times = items[name]

@@ -35,6 +35,8 @@ class Sound:
         try:
             self._pitch = self._praat.to_pitch(None, thresholds.pitch_floor, thresholds.pitch_ceiling)
         except parselmouth.PraatError as error:
+            if "memory" in str(error):
+                raise MemoryError from error
             raise Unusable(f"Praat found no pitch: {first_line(error)}") from error
         frequencies = self._pitch.selected_array["frequency"]
         self.voiced, self.unvoiced_frames = frequencies[frequencies > 0], np.count_nonzero(frequencies == 0)

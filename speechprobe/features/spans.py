@@ -2,6 +2,7 @@
 
 from speechprobe.corpus.alignment.dictionary import syllable_count
 from speechprobe.corpus.alignment.intervals import Interval
+from speechprobe.corpus.alignment.markup import UNKNOWN
 from speechprobe.corpus.alignment.phones import (
     has_primary_stress,
     is_arpabet,
@@ -24,7 +25,11 @@ def _stress(span: Interval) -> str | None:
 def _frequency(span: Interval) -> float | None:
     from wordfreq import zipf_frequency
 
-    return zipf_frequency(span.label, "en") or None
+    return None if span.label == UNKNOWN else zipf_frequency(span.label, "en") or None
+
+
+def _syllables(span: Interval) -> int | None:
+    return None if span.label == UNKNOWN else syllable_count(span.label)
 
 
 PHONE = Family("phone", 1, "span", Interval)
@@ -35,5 +40,6 @@ PHONE.add("phone_duration", "s", "length of the phone", lambda span: span.second
 
 WORD = Family("word", 1, "span", Interval)
 WORD.add("word_duration", "s", "length of the word", lambda span: span.seconds)
-WORD.add("word_syllables", "count", "syllables, by the English dictionary", lambda span: syllable_count(span.label))
+WORD.add("word_syllables", "count", "syllables, by the English dictionary", _syllables)
 WORD.add("word_frequency", "Zipf", "log10 of the word's uses in a billion English words", _frequency)
+ONLY_IN_ENGLISH = ("word_syllables", "word_frequency")

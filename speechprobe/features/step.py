@@ -12,11 +12,13 @@ from speechprobe.corpus.alignment.intervals import Alignment
 from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.alignment.words import written_words
 from speechprobe.corpus.audio import Audio
+from speechprobe.corpus.records import Utterance
 from speechprobe.engine.stage import Stage, Step
 from speechprobe.engine.workers import Needs
 from speechprobe.features.acoustic import RATE
 from speechprobe.features.registry import FAMILIES
 from speechprobe.features.settings import Thresholds
+from speechprobe.features.spans import ONLY_IN_ENGLISH
 from speechprobe.features.target import Family, Value
 from speechprobe.storage.cache import Store
 from speechprobe.storage.digest import digest
@@ -35,17 +37,36 @@ class TargetStep:
     lexicon: Mapping[str, float] = field(default_factory=dict)
     doubted: Collection[str] = ()
 
-    def values(self, family: Family) -> list[Values]:
-        """The family's values for each row: each usable utterance, or each phone or word."""
+    def values(self, family: Family, wanted: Collection[str]) -> list[Values]:
+        """At least the ``wanted`` targets' values for each row: each usable utterance, or each phone or word."""
         spans = self.speech.spans
         if family.reads == "span":
-            assert spans is not None
-            rows = spans[["start", "end", "label"]].itertuples(index=False)
-            return [family.compute(family.analyse(*row)) for row in rows]
+            return self._of_spans(family, wanted)
         stages = {"audio": self._of_audio, "alignment": self._of_alignments, "transcript": self._of_transcripts}
-        by_id = stages[family.reads](family).records(family.name)
         ids = self.speech.recordings.corpus.ids if spans is None else spans["id"]
+        if list(wanted) == ["total_duration"]:  # known already, and hours of audio need not be analysed for it
+            return [{"total_duration": round(self.speech.recordings.seconds(name) * RATE) / RATE} for name in ids]
+        by_id = stages[family.reads](family).records(family.name)
         return [by_id.get(name, {}) for name in ids]
+
+    def _of_spans(self, family: Family, wanted: Collection[str]) -> list[Values]:
+        spans, foreign = self.speech.spans, set()
+        assert spans is not None
+        if not set(wanted).isdisjoint(ONLY_IN_ENGLISH):
+            for utterance in self.speech.recordings.corpus:
+                if reason := self._why_not_english(utterance):
+                    self.speech.job.skip(utterance.id, family.name, f"no {' or '.join(ONLY_IN_ENGLISH)}: {reason}")
+                    foreign.add(utterance.id)
+        rows = []
+        for name, *span in spans[["id", "start", "end", "label"]].itertuples(index=False):
+            withheld = dict.fromkeys(ONLY_IN_ENGLISH if name in foreign else ())
+            rows.append(family.compute(family.analyse(*span)) | withheld)
+        return rows
+
+    def _why_not_english(self, utterance: Utterance) -> str | None:
+        alignment = self.speech.alignments.get(utterance.id)
+        aligned = " ".join(word.label for word in alignment.words) if alignment else ""
+        return why_not_english(utterance.language, utterance.text or aligned)
 
     def _of_audio(self, family: Family) -> Stage:
         task = partial(_analyse_audio, family.name, self.thresholds)
@@ -56,9 +77,7 @@ class TargetStep:
         items = {}
         for utterance in self.speech.recordings.corpus:
             if alignment := self.speech.alignments.get(utterance.id):
-                text = utterance.text or " ".join(word.label for word in alignment.words)
-                is_english = not why_not_english(utterance.language, text)
-                items[utterance.id] = (alignment.to_record(), is_english)
+                items[utterance.id] = (alignment.to_record(), not self._why_not_english(utterance))
         task = partial(_analyse_alignment, family.name, self.thresholds)
         step = self._step(family, task, Needs(worth_a_process=3000, batch=128))
         return Stage(self.speech.job, step, items, lambda name: digest(items[name]))

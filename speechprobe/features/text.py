@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from speechprobe.corpus.alignment.words import without_events, written_words
+from speechprobe.corpus.alignment.markup import without_markup
+from speechprobe.corpus.alignment.words import written_words
 from speechprobe.errors import SpeechprobeError, Unusable
 from speechprobe.features.complexity import complexity
 from speechprobe.features.target import Family
@@ -16,6 +17,7 @@ from speechprobe.storage.downloads import conda_package
 
 MODEL, MODEL_VERSION = "en_core_web_sm", "3.8.0"
 _MODEL_SHA256 = "27649bd0e680285e186c71d8e3e7ac393a6ead2b857b5fb45e391579280e4121"
+LONGEST_TEXT = 100_000  # characters, for which spaCy's parser needs about 1 GB
 _TENSES = {"VBD": "past", "VBZ": "present", "VBP": "present"}
 
 
@@ -44,9 +46,11 @@ class Parse:
     """One transcript. Each is parsed alone, so that its company cannot change a close decision."""
 
     def __init__(self, text: str, parser: Path, lexicon: Mapping[str, float]):
-        text = without_events(text)
+        text = without_markup(text)
         if not any(character.isalnum() for character in text):
             raise Unusable("the transcript has no words")
+        if len(text) > LONGEST_TEXT:
+            raise Unusable(f"too long to parse: the limit is {LONGEST_TEXT:,} characters; cut it with start and end")
         self.words = written_words(text)
         self.lexicon = lexicon
         self.document = _parser(parser)(text.lower() if text.isupper() else text)  # capitals ruin the tags
@@ -76,7 +80,7 @@ def _related(*relations: str) -> Callable[[Parse], int]:
     return lambda parse: sum(parse.relations[relation] for relation in relations)
 
 
-TEXT = Family("text", 1, "transcript", Parse, libraries=("spacy", "wordfreq"))
+TEXT = Family("text", 2, "transcript", Parse, libraries=("spacy", "wordfreq"))
 _add = functools.partial(TEXT.add, group="semantic")
 _add("unique_word_count", "count", "distinct words of over three letters", Parse.long_distinct_words, group="surface")
 _add(

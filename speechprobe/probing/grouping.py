@@ -20,7 +20,10 @@ _SOME_VARIANCE, _MUCH_VARIANCE, _LEVEL = 0.02, 0.3, 0.01
 
 @dataclass(frozen=True)
 class Grouping:
-    """Integer codes of each utterance's group and sentence, and the user's own masks."""
+    """Integer codes of each utterance's group and sentence, and the user's own masks.
+
+    With ``must_not_cross``, the user named the groups, and a test set that shares any with training is refused.
+    """
 
     count: int
     groups: np.ndarray | None = None
@@ -29,9 +32,10 @@ class Grouping:
     validation: np.ndarray | None = None
     group_name: str = "speaker"
     split_origin: str = "the given split"
+    must_not_cross: bool = False
 
     @classmethod
-    def of(cls, count: int, groups: Any, sentences: Any, test: Any, validation: Any = None, **names: str) -> "Grouping":
+    def of(cls, count: int, groups: Any, sentences: Any, test: Any, validation: Any = None, **names: Any) -> "Grouping":
         """Utterances of unknown group form one group, since they may be one speaker. Unknown sentences all differ."""
         for name, column in {"groups": groups, "sentences": sentences, "test": test, "validation": validation}.items():
             if column is not None and len(column) != count:

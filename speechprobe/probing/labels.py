@@ -37,6 +37,8 @@ class Labels:
             raise InputError(f"Targets need distinct names, not {listed(names)}.")
         values, classes = np.empty(frame.shape), list[list[str]]()
         for position, (name, column) in enumerate(frame.infer_objects().items()):
+            if column.dtype == object:  # such as numbers with pd.NA among them
+                column = column.convert_dtypes()
             if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
                 values[:, position] = column.to_numpy(float, na_value=np.nan)
                 classes.append([])

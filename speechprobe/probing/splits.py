@@ -71,7 +71,9 @@ class Splitter:
         description = f"{plural(len(folds), 'fold')}, holding out {held_out}"
         if len(folds) == distinct(units) and not crossed and not self.validation_set:
             description = f"{len(folds)} folds, leaving one {unit_name} out"
-        if unit_name != grouping.group_name:
+        if grouping.groups is None:
+            description += " (rows were split without regard to speakers, so any speaker may be in training and test)"
+        elif unit_name != grouping.group_name:
             description += (
                 f" (too few {grouping.group_name}s to hold any out, so scores may not carry over to new ones)"
             )
@@ -137,7 +139,7 @@ class Splitter:
             return self._fold(grouping, units, rows, tested, grouping.is_crossed(units, rows), number, holdout)
 
         folds = [fold_of(grouping.apart(None, rest, part), part, number) for number, part in enumerate(tests)]
-        origin = grouping.split_origin
+        origin = f"{grouping.split_origin}, testing {plural(len(test), 'utterance')}{_crossing(grouping, rest, test)}"
         if crossed:
             origin += ", with shared sentences held out in turn"
         final = fold_of(rest, test[:0], 0) if crossed and not self.validation_set else folds[0]
@@ -204,6 +206,25 @@ class Splitter:
 
     def _validates_once(self, rows: np.ndarray) -> bool:
         return len(rows) * self.rows_each > _ENOUGH_TO_VALIDATE
+
+
+def _crossing(grouping: Grouping, rest: np.ndarray, test: np.ndarray) -> str:
+    """The warning for a given test set whose groups are also trained on."""
+    groups, name = grouping.groups, grouping.group_name
+    if groups is None:
+        return " (no speakers are named, so any may be in training and test)"
+    crossing = len(np.intersect1d(groups[test], groups[rest]))
+    if crossing and grouping.must_not_cross:
+        raise InputError(
+            f"{name.capitalize()}s must not cross splits, but {crossing} of the {distinct(groups[test])} in the test set "
+            f"are also in training ({grouping.split_origin}). Give folds in place of that split, or another split."
+        )
+    if crossing:
+        return (
+            f" ({name}s cross the split: {crossing} of the {distinct(groups[test])} tested are also trained on, "
+            f"so scores may not carry over to new ones)"
+        )
+    return ""
 
 
 def _is_large(units: np.ndarray) -> bool:

@@ -5,22 +5,43 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import langcodes
-from num2words import num2words
 
 from speechprobe.corpus.alignment.dictionary import why_not_english
+from speechprobe.corpus.alignment.markup import without_markup
+from speechprobe.corpus.alignment.words import spoken_words
 from speechprobe.errors import Unusable
+from speechprobe.quality.numerals import spelled_like
 
 _UNSPACED = {"zh", "yue", "ja", "th", "lo", "my", "km", "bo"}
 _DOTLESS_I = {"tr", "az"}
-_TURKISH_NUMERAL = re.compile(
-    "sıfır|bir|iki|üç|dört|beş|altı|yedi|sekiz|dokuz|on|yirmi|otuz|kırk|elli|altmış|yetmiş|seksen|doksan|"
-    "yüz|bin|milyon|milyar|trilyon"
+_WHISPERS_CODES = {"nb": "no", "fil": "tl", "filipino": "tl", "jv": "jw", "cmn": "zh"}
+_OPTIONAL_MARKS = re.compile("[\u064b-\u065f\u0670\u0640\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7]")  # vowels
+_STRESS_MARKS = {"ru", "uk", "be", "bg"}
+_SERBIAN_IN_LATIN = dict(
+    zip(
+        "абвгдђежзијклљмнњопрстћуфхцчџш",
+        "a b v g d đ e ž z i j k l lj m n nj o p r s t ć u f h c č dž š".split(),
+        strict=True,
+    )
 )
-_APOSTROPHES = dict.fromkeys(map(ord, "'’ʼ"))
+# Letters that writers of the language exchange freely.
+_SAME_LETTERS: dict[str, dict[int, Any]] = {
+    "ru": str.maketrans("ё", "е"),
+    "ar": str.maketrans("أإآٱى", "ااااي"),
+    "fa": str.maketrans("يىك\u200c", "ییک "),
+    "ur": str.maketrans("يك", "یک"),
+    "ro": str.maketrans("şţ", "șț"),
+    "fr": str.maketrans({"œ": "oe", "æ": "ae"}),
+    "sr": str.maketrans(_SERBIAN_IN_LATIN),
+}
+# Whisper's rules for English would read these as other numbers than their spoken forms.
+_READ_ALOUD = re.compile(
+    r"\b\d\d?:\d\d\b|(?<![\d/])\d\d?/\d\d?(?![\d/])|\b\d[\d.,]{0,20} ?(mi|km|kg|cm|ft|lbs?|oz|mph)\b"
+)
 
 
 def language_code(language: str | None, text: str) -> str:
@@ -32,22 +53,28 @@ def language_code(language: str | None, text: str) -> str:
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
     name = language.strip().lower()
-    if name not in TO_LANGUAGE_CODE and (code := re.split(r"[-_ ]", name)[0]) not in TO_LANGUAGE_CODE.values():
-        return langcodes.standardize_tag(code, macro=True) if langcodes.tag_is_valid(code) else code
-    return TO_LANGUAGE_CODE.get(name) or code
+    code = TO_LANGUAGE_CODE.get(name) or re.split(r"[-_ ]", name)[0]
+    if code not in (*TO_LANGUAGE_CODE.values(), *_WHISPERS_CODES) and langcodes.tag_is_valid(code):
+        code = langcodes.standardize_tag(code, macro=True)
+    return _WHISPERS_CODES.get(code, code)
 
 
-def normalised(text: str, language: str, spellings: Path | None = None) -> str:
-    """English follows Whisper's rules. Its rules for other languages drop vowel marks and split Turkish İ, so not those."""
-    text = unicodedata.normalize("NFKC", text)
+def normalised(text: str, language: str, spellings: Path | None = None, beside: str = "") -> str:
+    """The words alone, written in one way. ``beside`` is the text that it will be compared with.
+
+    English follows Whisper's rules. Its rules for other languages drop vowel marks that matter and split Turkish İ.
+    """
+    text = without_markup(text)
     if language == "en":
-        words = _english(spellings)(text.replace("’", "'")).split()
+        text = re.sub(r"[()]", " ", text)  # Whisper's rules would drop the words between
+        for hours, minutes in re.findall(r"\b(\d\d?):(\d\d)\b", beside):  # a time may be written with a dot
+            text = re.sub(rf"\b{hours}\.{minutes}\b", f"{hours}:{minutes}", text)
+        text = _READ_ALOUD.sub(lambda match: " ".join(spoken_words(match[0])), text)
+        text = re.sub(r"(?i)\b([ap])\.m\b\.?| o'clock\b", lambda match: f"{match[1]}m" if match[1] else "", text)
+        words = _english(spellings)(text).split()
         return " ".join(word for word in words if any(map(str.isalnum, word)))  # its rules leave a dot of an ellipsis
-    if language in _DOTLESS_I:
-        text = text.replace("I", "ı").replace("İ", "i")
-    text = re.sub(r"\d+", lambda digits: _spelled(digits[0], language), text.lower().translate(_APOSTROPHES))
-    words = "".join(" " if unicodedata.category(character)[0] in "PS" else character for character in text).split()
-    return ("" if language in _UNSPACED else " ").join(words)
+    clean = functools.partial(_cleaned, language=language)
+    return clean(spelled_like(text, clean(without_markup(beside)), language, clean))
 
 
 def count_errors(
@@ -58,11 +85,26 @@ def count_errors(
 
     if unit == "wer" and language in _UNSPACED:
         raise Unusable(f"{language} is written without spaces, so it has a CER and no WER")
-    wanted, heard = (normalised(one, language, spellings) for one in (text, transcript))
+    wanted = normalised(text, language, spellings, beside=transcript)
+    heard = normalised(transcript, language, spellings, beside=text if language == "en" else wanted)
     if not wanted:
         raise Unusable("the text has no words")
     edits = (jiwer.process_words if unit == "wer" else jiwer.process_characters)(wanted, heard)
     return edits.substitutions + edits.deletions + edits.insertions, edits.hits + edits.substitutions + edits.deletions
+
+
+def _cleaned(text: str, language: str) -> str:
+    if language in _DOTLESS_I:
+        text = text.replace("I", "ı").replace("İ", "i")
+    if language in ("zh", "yue"):
+        text = _simplified()(text)
+    text = unicodedata.normalize("NFKC", text.casefold()).translate(_SAME_LETTERS.get(language, {}))
+    text = _OPTIONAL_MARKS.sub("", text).replace("'", "")
+    if language in _STRESS_MARKS:
+        text = text.replace("\N{COMBINING ACUTE ACCENT}", "")
+    kinds = ((character, unicodedata.category(character)) for character in text)
+    words = "".join(" " if kind[0] in "PS" else character for character, kind in kinds if kind != "Cf").split()
+    return ("" if language in _UNSPACED else " ").join(words)
 
 
 @functools.cache
@@ -72,9 +114,8 @@ def _english(spellings: Path | None) -> Callable[[str], str]:
     return EnglishTextNormalizer(json.loads(spellings.read_bytes()) if spellings else {})
 
 
-def _spelled(digits: str, language: str) -> str:
-    with suppress(NotImplementedError, OverflowError):
-        if language == "tr" and len(digits) < 16:  # num2words joins Turkish numerals, which speakers and Whisper part
-            return " ".join(_TURKISH_NUMERAL.findall(num2words(int(digits), lang=language)))
-        return num2words(int(digits), lang=language)
-    return digits
+@functools.cache
+def _simplified() -> Callable[[str], str]:
+    from opencc import OpenCC
+
+    return OpenCC("t2s").convert

@@ -1,25 +1,16 @@
 """Writing results to their folder, with their tables, figures and page."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from speechprobe.engine.job import PathLike
 from speechprobe.engine.workers import Needs, Workers
 from speechprobe.progress import bar
 from speechprobe.report import style
 from speechprobe.report.base import Report
 from speechprobe.report.sheet import file_names, write_sheets
-from speechprobe.storage.output import OutputFolder
 
-
-def open_output(out: PathLike | None, command: str, files: Iterable[str]) -> OutputFolder | None:
-    """The folder, checked before any long work. ``files`` are those that the command writes beside the usual ones."""
-    if out is None:
-        return None
-    folder = OutputFolder(out)
-    folder.check(["run.json", "report.html", "skipped.csv", "tables/all.tex", *files], command)
-    return folder
+REPORT_FILES = ("run.json", "report.html", "skipped.csv", "tables/all.tex")
 
 
 def write_report(results: Report, target: Path, workers: Workers) -> None:

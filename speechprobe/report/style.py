@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
@@ -18,6 +19,7 @@ INCHES = {"one": 3.3, "two": 6.9}  # the column and text widths of two-column pa
 # Okabe and Ito's palette, which is safe for colour-blind readers; markers and dashes also tell lines apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS, _DASHES = "os^DvPX", ("-", "--", ":")
+_LETTERS_PER_INCH = 13
 _STYLE: Any = {
     "font.size": 7,
     "axes.titlesize": 7,
@@ -75,6 +77,11 @@ def panels(count: int, columns: int, width: Width, height: float, extra: float =
     figure = PaperFigure((INCHES[width], rows * height + extra), layout="constrained")
     grid = figure.add_gridspec(rows, columns)
     return figure, [figure.add_subplot(grid[number]) for number in range(count)]
+
+
+def title(figure: Figure, text: str) -> None:
+    """Matplotlib's own wrapping would read a name with dollar signs as mathematics."""
+    figure.suptitle(textwrap.fill(text, int(figure.get_figwidth() * _LETTERS_PER_INCH)))
 
 
 def line_style(number: int) -> dict[str, Any]:

@@ -37,7 +37,8 @@ def run_line(run: dict[str, Any]) -> str:
         f"{run['speakers']} speakers" if run.get("speakers") else "",
         *run.get("splits", []),
     ]
-    return f"{run['corpus']}: {'; '.join(filter(None, facts))}."
+    corpora = f"{run['corpus']} and {run['test_corpus']} together" if run.get("test_corpus") else run["corpus"]
+    return f"{corpora}: {'; '.join(filter(None, facts))}."
 
 
 def not_clearly_better(baselines: Sequence[str], scores: Any = None) -> str:
@@ -45,6 +46,7 @@ def not_clearly_better(baselines: Sequence[str], scores: Any = None) -> str:
     names = []
     for name in filter(None, baselines):
         words = "guessing" if name == "mean" else f"the {name} baseline"
-        score = number(scores[name]) if scores is not None and name in scores else ""
+        # The verdict judges guessing by the best single guess, which can score well above the folds' training means.
+        score = number(scores[name]) if scores is not None and name in scores and name != "mean" else ""
         names.append(f"{words} ({score})" if score else words)
     return f"That is not clearly better than {' or '.join(names)}." if names else ""

@@ -70,6 +70,8 @@ class Store:
                     self._take_in(shard)
                 except DamagedShard:
                     self._discard(shard)
+                except PermissionError:  # another user's, in a shared cache
+                    log.warning("Passed over the cache file %s, which you may not read.", shard)
         return self
 
     def __len__(self) -> int:

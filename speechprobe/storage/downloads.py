@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import requests
-from filelock import FileLock
 
 from speechprobe.errors import SpeechprobeError, first_line
 from speechprobe.progress import bar
+from speechprobe.storage.atomic import naming_full_disk
 from speechprobe.storage.digest import file_digest
+from speechprobe.storage.locks import lock
 
-ATTEMPTS = 5
+ATTEMPTS, STALL_SECONDS = 5, 60
 
 
 def download(url: str, path: Path, checksum: str | None) -> Path:
@@ -23,7 +24,7 @@ def download(url: str, path: Path, checksum: str | None) -> Path:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".part")
-    with FileLock(path.with_name(f".{path.name}.lock")):
+    with naming_full_disk(path.parent), lock(path.with_name(f".{path.name}.lock")):
         if path.exists():
             if is_wrong(path):
                 raise SpeechprobeError(f"{path} does not have the published checksum. Move it away and try again.")
@@ -45,7 +46,7 @@ def download(url: str, path: Path, checksum: str | None) -> Path:
 def _continue_download(url: str, partial: Path) -> None:
     done = partial.stat().st_size if partial.exists() else 0
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
-    with requests.get(url, headers=headers, stream=True, timeout=60) as response:
+    with requests.get(url, headers=headers, stream=True, timeout=STALL_SECONDS) as response:
         if response.status_code == requests.codes.range_not_satisfiable:
             return
         response.raise_for_status()
@@ -56,8 +57,11 @@ def _continue_download(url: str, partial: Path) -> None:
             partial.open("ab" if done else "wb") as file,
             bar(partial.stem, total or None, "B", initial=done, unit_scale=True) as progress,
         ):
-            for block in response.iter_content(1 << 16):
-                progress.update(file.write(block))
+            try:
+                for block in response.iter_content(1 << 16):
+                    progress.update(file.write(block))
+            except requests.ConnectionError as error:  # which is how requests reports a stall during the body
+                raise requests.ReadTimeout(first_line(error)) from error
 
 
 def conda_package(name: str, version: str, sha256: str, root: Path) -> Path:
@@ -79,7 +83,7 @@ def conda_package(name: str, version: str, sha256: str, root: Path) -> Path:
     except Exception as error:  # rattler's errors share no base class
         raise SpeechprobeError(f"Could not find {name} {version} on conda-forge: {first_line(error)}") from error
     archive = download(url, folder.with_name(folder.name + ".conda"), f"sha256:{sha256}")
-    with FileLock(folder.with_name(f".{folder.name}.lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    with lock(folder.with_name(f".{folder.name}.lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         if not folder.exists():
             extract(archive, Path(scratch, "package"))
             Path(scratch, "package").rename(folder)

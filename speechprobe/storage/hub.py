@@ -1,6 +1,7 @@
 """Files from the Hugging Face hub, through its own client and cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,21 @@ def snapshot(repository: str, patterns: Sequence[str], revision: str | None = No
         def __init__(self, *arguments: Any, **options: Any):
             super().__init__(*arguments, **options | {"delay": 3})
 
-    try:
+    with _explaining(repository):
         return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns), tqdm_class=Patient))
+
+
+def file_names(repository: str, revision: str) -> list[str]:
+    from huggingface_hub import model_info
+
+    with _explaining(repository):
+        return [file.rfilename for file in model_info(repository, revision=revision).siblings or []]
+
+
+@contextmanager
+def _explaining(repository: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # HTTP, file-system and validation errors share no base class
         raise InputError(
             f"Could not get {repository!r} from the Hugging Face hub ({first_line(error).rstrip('.')}). Check the name "

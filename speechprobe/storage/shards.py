@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,12 @@ def read_tensors(path: Path, names: Iterable[str] | None = None, optional: Itera
             wanted = [*(checksums if names is None else names), *(name for name in optional if name in checksums)]
             tensors = {name: shard.get_tensor(name) for name in wanted}
         intact = digest(listing) == path.stem and all(digest(t) == checksums[name] for name, t in tensors.items())
-    except (FileNotFoundError, SafetensorError, KeyError, TypeError, ValueError):
+    except FileNotFoundError as error:
+        # safetensors raises this for every failure to open. Python's own attempt tells the true cause.
+        with suppress(FileNotFoundError), path.open("rb"):
+            raise SpeechprobeError(f"Could not open {path}. Try again.") from error
+        intact = False
+    except (SafetensorError, KeyError, TypeError, ValueError):
         intact = False
     if not intact:
         raise DamagedShard(f"{path} is damaged")

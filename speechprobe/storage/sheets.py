@@ -11,6 +11,12 @@ from speechprobe.storage.atomic import replacing
 
 # Text that already starts with the guard gets another, so that reading undoes writing exactly.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+# An id such as YouTube's -0DLPzs can run nothing, and must stay as it is for joins with other files.
+_PLAIN_ID = re.compile(r"-[\w./-]+")
+
+
+def _guard_id(value: Any) -> Any:
+    return value if isinstance(value, str) and _PLAIN_ID.fullmatch(value) else _guard(value)
 
 
 def _guard(value: Any) -> Any:
@@ -24,7 +30,7 @@ def unguard(value: Any) -> Any:
 def write_csv(table: pd.DataFrame, path: Path, digits: int | None = None) -> None:
     safe = table.rename(columns=_guard)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = safe[column].astype(object).map(_guard)
+        safe[column] = safe[column].astype(object).map(_guard_id if column == "id" else _guard)
     with replacing(path) as temporary:
         safe.to_csv(temporary, index=False, lineterminator="\n", float_format=f"%.{digits}g" if digits else None)
 

@@ -9,7 +9,6 @@ from speechprobe.corpus.reading import CorpusLike
 from speechprobe.engine.job import PathLike
 from speechprobe.errors import InputError, listed
 from speechprobe.report.base import write_record
-from speechprobe.storage.output import OutputFolder
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.request import Options, Request
 
@@ -36,7 +35,8 @@ def align(
         Draws the sample that ``limit`` asks for.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -54,19 +54,18 @@ def align(
     read = request.read(corpus)
     if not any(utterance.text for utterance in read):
         raise InputError(f"{read.name} has no transcripts, so there is nothing to align.")
-    folder = None if out is None else OutputFolder(out)
-    if folder:
-        escaping = [name for name in read.ids if Path(name).anchor or ".." in Path(name).parts or "\0" in name]
-        if escaping:
-            raise InputError(f"These ids cannot be file names inside {out}: {listed(escaping)}.")
-        folder.check([*(f"{name}.TextGrid" for name in read.ids), "skipped.csv", "confidence.csv", "run.json"], "align")
+    escaping = [name for name in read.ids if Path(name).anchor or ".." in Path(name).parts or "\0" in name]
+    if out is not None and escaping:
+        raise InputError(f"These ids cannot be file names inside {out}: {listed(escaping)}.")
+    files = [*(f"{name}.TextGrid" for name in read.ids), "skipped.csv", "confidence.csv", "run.json"]
+    folder = request.output_folder(out, files, with_report=False)
     with request.job() as job:
         speech = AlignedCorpus(job, read, BUILT_IN, min_confidence)
         result = Alignments(speech.alignments, job.skipped)
         if not result:
             raise job.nothing_left()
     if folder:
-        with folder.publishing("align") as target:
+        with folder.publishing() as target:
             for name, alignment in result.items():
                 write_textgrid(alignment, speech.recordings.seconds(name), target / f"{name}.TextGrid")
             write_csv(result.confidence, target / "confidence.csv", digits=4)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from speechprobe.engine.job import PathLike
 from speechprobe.errors import InputError
+from speechprobe.extract.catalogue import SHORT_NAMES
 from speechprobe.storage.cache import Store, cache_root
 from speechprobe.workflows.arguments import as_list
 
@@ -89,10 +90,16 @@ def cache_remove(names: str | Sequence[str], cache: PathLike | None = None) -> l
     """
     stores, chosen = list(Store.all(cache_root(cache))), dict[str, Store]()
     for name in as_list(names):
-        matches = [s for s in stores if name == "all" or s.folder.name.startswith(name) or name in s.label().split()]
+        matches = [s for s in stores if name == "all" or s.folder.name.startswith(name) or _is_of(name, s.label())]
         if not matches and name != "all":
             raise InputError(f"Nothing in the cache is named {name!r}. `speechprobe cache list` shows what it holds.")
         chosen |= {store.folder.name: store for store in matches}
     for store in chosen.values():
         store.remove()
     return list(chosen)
+
+
+def _is_of(name: str, label: str) -> bool:
+    """A model's short name and its hub id stand for each other."""
+    full_names = [SHORT_NAMES[word].repository if word in SHORT_NAMES else word for word in (name, *label.split())]
+    return full_names[0] in full_names[1:]

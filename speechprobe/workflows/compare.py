@@ -13,7 +13,7 @@ from speechprobe.extract.checkpoint import ModelLike
 from speechprobe.extract.extraction import Pooling
 from speechprobe.probing.similarity import FEWEST_ROWS, PreparedLayer, all_pairs, most_axes
 from speechprobe.report.probing.results import Results
-from speechprobe.report.publishing import open_output, write_report
+from speechprobe.report.publishing import write_report
 from speechprobe.storage.digest import digest
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.dataset import Dataset
@@ -56,7 +56,8 @@ def compare(
         Draws the sample, if there are over 10,000 rows or ``limit`` asks for one.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -70,7 +71,7 @@ def compare(
     [['layer1', 'layer1'], ['layer1', 'layer2'], ['layer2', 'layer1'], ['layer2', 'layer2']]
     """
     request = Request("compare", locals())
-    folder, read, how = open_output(out, "compare", ["similarity.csv"]), request.read(corpus), Pooling.named(pooling)
+    folder, read, how = request.output_folder(out, ["similarity.csv"]), request.read(corpus), Pooling.named(pooling)
     with request.job() as job:
         sample = read.sample(MOST_ROWS, seed) if len(read) > MOST_ROWS else read
         dataset = Dataset(
@@ -99,6 +100,6 @@ def compare(
         )
         results = Results([record], similarity=table, skipped=job.skipped)
         if folder:
-            with folder.publishing("compare") as target:
+            with folder.publishing() as target:
                 write_report(results, target, job.workers)
     return results

@@ -1,6 +1,6 @@
 """The rows that a command learns from: the utterances that every model can take, with their vectors and grouping."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +12,7 @@ from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.labels import read_label
 from speechprobe.corpus.recordings import Recordings
 from speechprobe.corpus.records import Corpus
+from speechprobe.corpus.speakers import ONE_SPEAKER, check_label_is_not_folder, groups_of
 from speechprobe.corpus.splitting import sentence_of, without_copies
 from speechprobe.errors import InputError
 from speechprobe.extract.checkpoint import LOG_MEL, ModelLike
@@ -140,21 +141,26 @@ class Dataset:
 
 def grouping_of(corpus: Corpus, group: str | None, hold_out_sentences: bool = True) -> Grouping:
     """``group`` names the column whose values must not cross splits; by default the speaker."""
-    name = (corpus.find_column(group) or group) if group else "speaker"
-    groups = corpus.column(name) if group or corpus.find_column(name) else None
+    name, groups = groups_of(corpus, group)
     sentences = [sentence_of(utterance) for utterance in corpus] if hold_out_sentences else None
     test = validation = None
     if any(utterance.split for utterance in corpus):
         test = [utterance.split == "test" for utterance in corpus]
         validation = [utterance.split == "validation" for utterance in corpus]
-    return Grouping.of(
+    grouping = Grouping.of(
         len(corpus), groups, sentences, test, validation, group_name=name, split_origin=corpus.split_origin
     )
+    return replace(grouping, must_not_cross=group not in (None, ONE_SPEAKER))
 
 
-def check_split(corpus: Corpus, group: str | None, settings: ProbeSettings, by: Sequence[str] = ()) -> None:
-    """Refuse, before the long work, a corpus that cannot be divided as asked."""
-    settings.splitter().split(grouping_of(corpus, group, hold_out_sentences=False))
+def check_split(
+    corpus: Corpus, group: str | None, settings: ProbeSettings, by: Sequence[str] = (), labels: Collection[str] = ()
+) -> None:
+    """Refuse, before the long work, a corpus that cannot be divided as asked. ``labels`` are the columns to predict."""
+    for label in labels:
+        check_label_is_not_folder(corpus, label, group)
+    grouping = grouping_of(corpus, group, hold_out_sentences=False)
+    settings.splitter().split(grouping, "group" if list(labels) == [grouping.group_name] else None)
     subgroups_of(corpus, by)
 
 

@@ -76,7 +76,9 @@ def _librispeech(part: str, out: Path, mirror: str) -> Path:
     downloads.download(f"{mirror.rstrip('/')}/{resource}/{archive.name}", archive, checksum)
     folder.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unpacking-") as scratch, tarfile.open(archive) as tar:
-        tar.extractall(scratch, filter="data")
+        # Python before 3.11.4 has no filters. The archive is the published one, since its checksum was right.
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)
+        tar.extractall(scratch)
         # The part itself goes last: once it is there, all is.
         for item in sorted(Path(scratch, "LibriSpeech").iterdir(), key=lambda item: item.name == part):
             if not (folder.parent / item.name).exists():

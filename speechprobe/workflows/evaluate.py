@@ -22,7 +22,7 @@ from speechprobe.quality.systems.choices import baseline_system, resampled_units
 from speechprobe.quality.systems.distance import layer_distances
 from speechprobe.quality.systems.tables import SystemTables
 from speechprobe.report.evaluation.results import Evaluation
-from speechprobe.report.publishing import open_output, write_report
+from speechprobe.report.publishing import write_report
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.request import ReadingOptions, Request
 
@@ -79,7 +79,8 @@ def evaluate(
         For that sample and the intervals.
     **options
         ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -95,7 +96,7 @@ def evaluate(
     1  quiet      4         0
     """
     request = Request("evaluate", locals(), ReadingOptions)
-    folder = open_output(out, "evaluate", Evaluation.files().values())
+    folder = request.output_folder(out, Evaluation.files().values())
     outputs = request.read(corpus, average=label, by_system=True)
     systems = read_systems(outputs, natural, texts, prompt).sample(limit, seed)
     clips = systems.table()
@@ -103,7 +104,7 @@ def evaluate(
     baseline = baseline_system(baseline, list(clips["system"].unique()), systems.natural)
     # Listeners' ratings come first, and are ranked like any metric.
     names = [f"column:{label}"] if label else []
-    names += as_list(metrics) or ["default"]
+    names += as_list(metrics, outputs) or ["default"]
     if label:
         read_label(systems.corpus, f"{label}:number")  # a mistake in them is reported as such
     if models and not systems.natural:
@@ -165,7 +166,7 @@ def evaluate(
             skipped=job.skipped,
         )
         if folder:
-            with folder.publishing("evaluate") as target:
+            with folder.publishing() as target:
                 write_report(results, target, job.workers)
     return results
 

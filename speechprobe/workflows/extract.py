@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from speechprobe.corpus.alignment.step import AlignedCorpus
@@ -13,7 +12,7 @@ from speechprobe.extract.embeddings import Embeddings
 from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.models import open_models
 from speechprobe.extract.step import get_embeddings
-from speechprobe.workflows.arguments import as_list, check_destination, shard_of
+from speechprobe.workflows.arguments import as_list, shard_of
 from speechprobe.workflows.request import Options, Request
 
 if TYPE_CHECKING:
@@ -60,7 +59,8 @@ def embed(
         Draws the sample that ``limit`` asks for.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -75,13 +75,14 @@ def embed(
     """
     request = Request("extract", locals())
     read, how = request.read(corpus), Pooling.named(pooling)
-    check_destination(export, read, shard)
+    file = request.output_file(export)
     with request.job() as job:
         (opened,) = open_models(job, [model], as_list(layers), how, precision)
         speech = AlignedCorpus(job, read, alignments, min_confidence, how.unit, shard_of(read, shard))
         embeddings = get_embeddings(speech, opened, how)
-        if export is not None:
-            embeddings.export(Path(export))
+        if file:
+            with file.publishing() as target:
+                embeddings.export(target)
     return replace(embeddings, run=request.record(job, models=[opened.provenance()]))
 
 

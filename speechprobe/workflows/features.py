@@ -8,7 +8,7 @@ from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.reading import CorpusLike
 from speechprobe.engine.job import PathLike
 from speechprobe.features.settings import Thresholds
-from speechprobe.workflows.arguments import as_list, check_destination, shard_of
+from speechprobe.workflows.arguments import as_list, shard_of
 from speechprobe.workflows.request import Request, TargetOptions
 from speechprobe.workflows.targets import Targets
 
@@ -50,7 +50,8 @@ def compute_features(
         Draws the sample that ``limit`` asks for.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -65,10 +66,10 @@ def compute_features(
     """
     request = Request("features", locals(), TargetOptions)
     read = request.read(corpus)
-    check_destination(out, read, shard, lexicon)
+    file = request.output_file(out)
     with request.job() as job:
         speech = AlignedCorpus(job, read, alignments, min_confidence, part=shard_of(read, shard))
-        table = Targets(speech, as_list(targets), request.thresholds(), lexicon).table()
+        table = Targets(speech, as_list(targets, read), request.thresholds(), lexicon).table()
         if table.isna().all(axis=None) and len(job.skipped):
             raise job.nothing_left()
-    return request.finish_table(table.reset_index(), job, out)
+    return request.finish_table(table.reset_index(), job, file)

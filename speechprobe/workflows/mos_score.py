@@ -6,19 +6,20 @@ from typing import Unpack
 
 import pandas as pd
 
-from speechprobe.corpus.ratings import rated_part, scored_part
+from speechprobe.corpus.ratings import rated_part
 from speechprobe.corpus.reading import CorpusLike
 from speechprobe.corpus.recordings import check_audio
 from speechprobe.corpus.records import Corpus
+from speechprobe.corpus.splitting import tested_part
 from speechprobe.engine.job import Job, PathLike
+from speechprobe.errors import InputError
 from speechprobe.extract.checkpoint import ModelLike
 from speechprobe.quality.agreement import agreement
 from speechprobe.quality.mos.cross_validation import systems_of
 from speechprobe.quality.mos.saved import HEARD_DIGITS, SavedPredictor
-from speechprobe.quality.mos.scale import usual_scale
+from speechprobe.quality.mos.scale import is_on_scale
 from speechprobe.report.mos import MosResults
-from speechprobe.report.publishing import open_output, write_report
-from speechprobe.workflows.arguments import check_destination
+from speechprobe.report.publishing import write_report
 from speechprobe.workflows.dataset import grouping_of
 from speechprobe.workflows.request import Options, Request
 
@@ -48,7 +49,8 @@ def predict_mos(
         Draws the sample that ``limit`` asks for.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -63,12 +65,12 @@ def predict_mos(
     """
     request = Request("mos predict", locals())
     read, saved = request.read(corpus), SavedPredictor(predictor, models)
-    check_destination(out, read)
+    file = request.output_file(out)
     with request.job() as job:
         scores = saved.rate(job, check_audio(job, read))
         if not scores:
             raise job.nothing_left()
-    return request.finish_table(pd.DataFrame({"id": list(scores), "mos": list(scores.values())}), job, out, digits=7)
+    return request.finish_table(pd.DataFrame({"id": list(scores), "mos": list(scores.values())}), job, file, digits=7)
 
 
 def score_mos(
@@ -99,7 +101,8 @@ def score_mos(
         Draws the sample that ``limit`` asks for.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -114,10 +117,10 @@ def score_mos(
     0  utterance  12
     """
     request = Request("mos score", locals())
-    folder = open_output(out, "mos score", MosResults.files().values())
+    folder = request.output_folder(out, MosResults.files().values())
     saved = SavedPredictor.all_in(predictors, models)
     given = corpora if isinstance(corpora, list | tuple) else [corpora]
-    read = [scored_part(request.read(corpus, average=label)) for corpus in given]
+    read = [tested_part(request.read(corpus, average=label)) for corpus in given]
     names = [corpus.name for corpus in read]
     scores, predictions = [], []
     with request.job() as job:
@@ -134,7 +137,7 @@ def score_mos(
             skipped=job.skipped,
         )
         if folder:
-            with folder.publishing("mos score") as target:
+            with folder.publishing() as target:
                 write_report(results, target, job.workers)
     return results
 
@@ -145,9 +148,19 @@ def _score_corpus(
     """Each predictor's scores and predictions, on the clips that all of them can rate."""
     recordings = check_audio(job, corpus)
     heard = {start for predictor in saved.values() for start in predictor.heard}
-    familiar = sum(recordings.keys[name][:HEARD_DIGITS] in heard for name in recordings.corpus.ids)
-    if familiar:
-        job.note(f"{familiar} clips of {corpus.name} were used in training, so its scores are not held-out ones.")
+    unheard = []
+    for utterance in recordings.corpus:
+        if heard.isdisjoint(mark[:HEARD_DIGITS] for mark in recordings.marks(utterance)):
+            unheard.append(utterance.id)
+        else:
+            job.skip(utterance.id, "mos", "a predictor was trained on this clip")
+    if not unheard:
+        raise InputError(
+            f"Every clip of {corpus.name} was used in training. Its held-out scores are in the predictor's scores.csv."
+        )
+    if familiar := len(recordings.corpus) - len(unheard):
+        job.note(f"{familiar} clips of {corpus.name} were used in training, and are left out.")
+    recordings = recordings.keeping(job, unheard)
     rated = {kind: predictor.rate(job, recordings) for kind, predictor in saved.items()}
     usable = recordings.keeping(job, set(corpus.ids).intersection(*rated.values())).corpus
     truth, systems = ratings[usable.ids].to_numpy(), systems_of(usable)
@@ -157,7 +170,7 @@ def _score_corpus(
         predicted = pd.Series(rated[name, finetuned])[usable.ids].to_numpy()
         names = {"predictor": name, "finetuned": finetuned, "corpus": corpus.name}
         table = agreement(truth, predicted[None], units, systems).assign(**names)
-        if not ratings.between(*predictor.scale).all() or usual_scale(ratings)[1] < predictor.scale[1] / 2:
+        if not is_on_scale(ratings, predictor.scale):
             job.note(f"{corpus.name} is not rated on the predictor's scale, so MSE is left out.")
             table[["mse", "mse_low", "mse_high"]] = float("nan")
         clips = pd.DataFrame({"id": usable.ids, "rating": truth, "mos": predicted, "system": systems, **names})

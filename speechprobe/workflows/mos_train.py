@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from speechprobe.corpus.alignment.step import BUILT_IN, AlignedCorpus
 from speechprobe.corpus.ratings import rated_part
 from speechprobe.corpus.reading import CorpusLike
+from speechprobe.corpus.speakers import INDEPENDENT, ONE_SPEAKER, with_known_groups
 from speechprobe.corpus.splitting import assign_splits
 from speechprobe.engine.job import PathLike
 from speechprobe.extract.checkpoint import ModelLike
@@ -21,7 +22,7 @@ from speechprobe.quality.mos.saved import HEARD_DIGITS
 from speechprobe.quality.mos.scale import Scale, find_scale
 from speechprobe.quality.mos.settings import MosSettings, fixed_layers
 from speechprobe.report.mos import MosResults
-from speechprobe.report.publishing import open_output, write_report
+from speechprobe.report.publishing import write_report
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.dataset import Dataset, check_split
 from speechprobe.workflows.request import Options, Request
@@ -71,7 +72,8 @@ def train_mos(
     holdout : int, optional
         Test on this many utterances of the same speakers.
     group : str, optional
-        The column whose values must not cross splits. By default the speaker.
+        The column whose values must not cross splits. By default the speaker. Where there is none, "one-speaker",
+        "file" (each recording is another speaker's) or "none" (the clips are independent).
     folds : int or "loso", optional
         The number of folds, or "loso" to leave one speaker out. By default the corpus's size decides.
     layer : str or list, optional
@@ -94,7 +96,8 @@ def train_mos(
         In fine-tuning, log each branch's gradient size every so many steps.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -113,10 +116,11 @@ def train_mos(
     if seeds is None:
         seeds = 3 if settings.is_paper else 1
     sweep = ProbeSettings("ridge", protocol, seed, seeds, folds)
-    folder = open_output(out, "mos train", [*FILES, *MosResults.files().values()])
+    folder = request.output_folder(out, [*FILES, *MosResults.files().values()])
     with request.job() as job:
         read, tested = request.read(corpus, average=label), request.read_test(average=label)
         rated, ratings = rated_part(job, assign_splits(job, read, tested, holdout, seed, folds is not None), label)
+        rated = with_known_groups(job, rated, group)
         check_split(rated, group, sweep)
         speech = AlignedCorpus(job, rated, BUILT_IN)
         dataset = Dataset(speech, models, Pooling(deviation=True))
@@ -125,7 +129,7 @@ def train_mos(
             sweep = replace(sweep, most_folds=_FOLDS_FOR_ATTENTION)
         # A named group or a given split says what the test is to be. Otherwise shared sentences may be held out too,
         # unless that would leave fine-tuning's single fold too few clips to test on.
-        with_sentences = not group and not finetune and not rated.utterances[0].split
+        with_sentences = group in (None, ONE_SPEAKER, INDEPENDENT) and not finetune and not rated.utterances[0].split
         extracted = _first_pass(dataset, settings)
         targets = Targets(speech, [f"column:{label}:number"])
         study, inputs = dataset.study(targets, extracted, sweep, group, with_sentences=with_sentences)
@@ -153,8 +157,10 @@ def train_mos(
         results = MosResults([record], skipped=job.skipped, **validation.tables(about["name"]))
         if folder and validation.final:
             ids = recordings.corpus.ids
-            heard = " ".join(recordings.keys[ids[row]][:HEARD_DIGITS] for row in validation.split.final.seen)
-            with folder.publishing("mos train") as target:
+            heard = " ".join(
+                recordings.facts[ids[row]]["samples"][:HEARD_DIGITS] for row in validation.split.final.seen
+            )
+            with folder.publishing() as target:
                 replace(validation.final.predictor, about=about | {"heard": heard}).save(target)
                 write_report(results, target, job.workers)
         for state in fitter.states:

@@ -2,12 +2,15 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
+from speechprobe.corpus.labels import check_missing_codes
+from speechprobe.corpus.sources import as_array
 from speechprobe.engine.job import Resources
 from speechprobe.errors import InputError, check_known
 from speechprobe.extract.embeddings import Embeddings
@@ -22,6 +25,7 @@ from speechprobe.report.probing.results import Results
 from speechprobe.storage.digest import digest
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.request import Request
+from speechprobe.workflows.rows import Rows
 from speechprobe.workflows.targets import COLUMN_FAMILY
 
 _TELLING_WIDTH = 16  # narrower vectors may be equal by chance
@@ -52,9 +56,10 @@ def probe(
     layers : dict or Embeddings
         A (rows, width) array for each layer name.
     targets : DataFrame
-        A column for each target, with its rows in the same order. Text, categories and booleans are classes.
+        A column for each target. Its rows are in the vectors' order, or are matched by id with `Embeddings`. Text,
+        categories and booleans are classes.
     groups : sequence, optional
-        Each row's speaker. Groups do not cross splits.
+        Each row's speaker. Groups do not cross splits. Here and below, a Series or dict is matched by its keys.
     test : boolean sequence, optional
         Marks the test rows. Without it, folds are used.
     folds : int or "loso", optional
@@ -102,37 +107,49 @@ def probe(
     check_known("control", extra, ["shuffled", "mdl"])
     if not isinstance(layers, Mapping) or not layers:
         raise InputError("layers must map at least one layer name to a (rows, width) array.")
-    frame = pd.DataFrame(targets)
-    if "id" in frame:
-        frame = frame.set_index("id")
-    if isinstance(layers, Embeddings) and frame.index.name == "id" and list(frame.index) != list(layers.ids):
-        raise InputError(
-            "The targets' ids differ from the embeddings'. Use targets.set_index('id').loc[embeddings.ids]."
-        )
-    labels, first = Labels.from_frame(frame), np.asarray(next(iter(layers.values())))
-    width = first.shape[1] if first.ndim == 2 else 1
-    if sentences is None and width >= _TELLING_WIDTH and len(first) == len(frame):
-        sentences = _repeated_rows(first, groups)
-    grouping = Grouping.of(len(frame), groups, sentences, test)
+    matched = Rows(targets, layers.ids if isinstance(layers, Embeddings) else None)
+    given = {"groups": groups, "sentences": sentences, "test": test, "durations": durations, "by": by}
+    columns = {name: matched.column(name, values) for name, values in given.items()}
+    first = as_array(next(iter(layers.values())))
+    width, originals = first.shape[1] if first.ndim == 2 else 1, np.arange(len(matched.targets))
+    if width >= _TELLING_WIDTH and len(first) == len(originals):
+        if sentences is None:
+            columns["sentences"] = _repeated_rows(first, columns["groups"])
+        else:
+            originals = _first_copies(first, columns)
+    all_ids, frame = matched.targets.index.astype(str), matched.targets.iloc[originals]
+    groups, sentences, test, durations, by = (None if c is None else c.iloc[originals] for c in columns.values())
+    labels = Labels.from_frame(frame)
+    for column, target in enumerate(labels.names):
+        if target not in TARGETS and not labels.classes[column]:
+            check_missing_codes(labels.values[:, column], target, [f"row {name}" for name in frame.index])
+    grouping = replace(Grouping.of(len(frame), groups, sentences, test), must_not_cross=True)
     families = {name: TARGETS[name].family if name in TARGETS else COLUMN_FAMILY for name in labels.names}
-    rows = pd.DataFrame({"id": frame.index.astype(str)})
+    rows = pd.DataFrame({"id": all_ids[originals]})
     seconds = _seconds(frame, durations) if controls is not False else None
     subgroups = pd.DataFrame()
     if by is not None:
-        if len(by) != len(frame):
-            raise InputError(f"by has {len(by)} entries for {len(frame)} rows.")
-        subgroups = pd.DataFrame({getattr(by, "name", None) or "subgroup": list(by)}).astype("str")
+        subgroups = pd.DataFrame({by.name or "subgroup": list(by)}).astype("str")
         check_subgroups(subgroups.iloc[:, 0])
     study = Study("arrays", labels, families, grouping, settings, rows, np.arange(len(frame)), seconds, subgroups)
+
+    def load(layer: str) -> np.ndarray:
+        vectors = as_array(layers[layer])
+        return vectors[originals] if len(originals) < len(vectors) == len(all_ids) else vectors
+
     name, inputs = model or getattr(layers, "model", "embeddings"), []
     for number, layer in enumerate(layers):
-        key = digest(np.asarray(layers[layer]) if options.get("cache") else number)
-        inputs.append(LayerInput(name, str(layer), key, partial(layers.__getitem__, layer)))
+        key = digest(load(layer) if options.get("cache") else number)
+        inputs.append(LayerInput(name, str(layer), key, partial(load, layer)))
     if controls is not False:
         inputs += study.baselines(width)
     with tempfile.TemporaryDirectory() as scratch, request.job(default_cache=scratch) as job:
+        for copy in np.delete(all_ids, originals):
+            job.skip(copy, "split", "its vector is a copy of another row's")
         tables = study.run(job, inputs, extra, show_mean=controls is not False)
-        return Results([request.record(job, models=[{"name": name}], **study.describe())], **tables)
+        return Results(
+            [request.record(job, models=[{"name": name}], **study.describe())], skipped=job.skipped, **tables
+        )
 
 
 def _seconds(targets: pd.DataFrame, durations: Any) -> np.ndarray | None:
@@ -144,8 +161,20 @@ def _seconds(targets: pd.DataFrame, durations: Any) -> np.ndarray | None:
     return None
 
 
-def _repeated_rows(vectors: np.ndarray, groups: Any) -> list[str] | None:
+def _repeated_rows(vectors: np.ndarray, groups: pd.Series | None) -> pd.Series | None:
     """A name for each distinct vector, if some recur and they are not simply one for each group."""
-    names = [digest(row) for row in vectors]
-    group_count = 0 if groups is None else len(set(np.asarray(groups, object).tolist()))
-    return None if len(set(names)) in (len(names), group_count) else names
+    names = pd.Series([digest(row) for row in vectors])
+    return None if names.nunique() in (len(names), 0 if groups is None else groups.nunique()) else names
+
+
+def _first_copies(vectors: np.ndarray, columns: Mapping[str, pd.Series | None]) -> np.ndarray:
+    """The rows that remain when copies are left out. A test copy is the one that stays."""
+    names, sentences, test = _repeated_rows(vectors, columns["groups"]), columns["sentences"], columns["test"]
+    assert sentences is not None
+    is_text_model = names is not None and names.nunique() == sentences.nunique() == len(
+        {*zip(names, sentences, strict=True)}
+    )
+    if names is None or is_text_model:
+        return np.arange(len(vectors))
+    tested_first = names if test is None else names.iloc[np.argsort(~test.to_numpy(bool), kind="stable")]
+    return np.sort(tested_first.drop_duplicates().index)

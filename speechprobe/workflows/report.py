@@ -14,7 +14,8 @@ from speechprobe.report.base import Report, read_record
 from speechprobe.report.evaluation.results import Evaluation
 from speechprobe.report.mos import MosResults
 from speechprobe.report.probing.results import Results, merge
-from speechprobe.report.publishing import open_output, write_report
+from speechprobe.report.publishing import write_report
+from speechprobe.workflows.request import Request
 
 _CLASSES: dict[str, type[Report]] = {"evaluate": Evaluation, "mos train": MosResults, "mos score": MosResults}
 
@@ -42,7 +43,11 @@ def load_results(*folders: PathLike) -> Any:
 
 
 def make_report(
-    runs: PathLike | Report | Sequence[PathLike | Report], out: PathLike, *, jobs: int | None = None
+    runs: PathLike | Report | Sequence[PathLike | Report],
+    out: PathLike,
+    *,
+    jobs: int | None = None,
+    overwrite: bool = False,
 ) -> Any:
     """Merge results, and write their tables, figures and report.html. No model or probe runs.
 
@@ -54,6 +59,8 @@ def make_report(
         The folder to write.
     jobs : int, optional
         How many cores draw the figures. By default all.
+    overwrite : bool
+        Replace the results of another study in ``out``.
 
     Returns
     -------
@@ -67,15 +74,16 @@ def make_report(
     >>> speechprobe.make_report([first, second], "merged").best_layers["target"].tolist()
     ['mos', 'register']
     """
+    request = Request("report", locals())
     given = [runs] if isinstance(runs, str | os.PathLike | Report) else list(runs)
     if any(not isinstance(run, Report) and Path(run).resolve() == Path(out).resolve() for run in given):
         raise InputError(f"{out} is one of the runs to read. Choose another --out.")
     results = _merged(given)
     if isinstance(results, Results):
         results = replace(results, held_out=None)
-    folder = open_output(out, "report", results.files().values())
+    folder = request.output_folder(out, results.files().values())
     assert folder is not None
-    with closing(Workers(jobs)) as workers, folder.publishing("report") as target:
+    with closing(Workers(jobs)) as workers, folder.publishing() as target:
         write_report(results, target, workers)
     return results
 

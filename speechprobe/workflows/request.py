@@ -1,9 +1,9 @@
 """What a command was asked to do: its arguments, read in one way and recorded whole."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,31 @@ import pandas as pd
 
 from speechprobe.corpus.reading import CorpusLike, read_corpus
 from speechprobe.corpus.records import Corpus
+from speechprobe.corpus.splitting import tested_part
 from speechprobe.engine.job import Job, PathLike, Resources
 from speechprobe.engine.record import run_record
 from speechprobe.errors import InputError
 from speechprobe.features.settings import Thresholds
+from speechprobe.report.publishing import REPORT_FILES
+from speechprobe.storage.digest import digest
+from speechprobe.storage.output import Claim, OutputFile, OutputFolder
 from speechprobe.storage.sheets import write_csv
+from speechprobe.workflows.arguments import as_list
 
-_PATHS = "corpus corpora test out export alignments lexicon natural texts prompt predictor predictors sentences".split()
+_PATHS = (
+    "corpus corpora test out export alignments lexicon natural texts prompt predictor predictors sentences runs".split()
+)
+_NOT_THE_STUDY = {"out", "export", "overwrite", "allow_commands", *Resources.__annotations__}
+# A study that only adds to one of these lists loses nothing of the earlier one. Each has its default.
+_GROWING = {
+    "models": [],
+    "controls": [],
+    "by": [],
+    "runs": [],
+    "corpora": [],
+    "targets": ["all"],
+    "metrics": ["default"],
+}
 
 
 class ReadingOptions(Resources, total=False):
@@ -27,6 +45,7 @@ class ReadingOptions(Resources, total=False):
     language: str | None
     allow_commands: bool
     sample_rate: int | None
+    overwrite: bool
 
 
 class Options(ReadingOptions, total=False):
@@ -50,6 +69,7 @@ class Request:
     def __init__(self, command: str, arguments: Mapping[str, Any], known: type = Options):
         self.command, self._arguments = command, dict(arguments)
         self._options = self._arguments.pop("options", {})
+        self._facts: dict[str, Any] = {}
         unexpected = [name for name in self._options if name not in known.__annotations__]
         if unexpected:
             raise TypeError(f"{command} got an unexpected keyword argument {unexpected[0]!r}")
@@ -65,10 +85,12 @@ class Request:
         return read_corpus(source, seed=self._arguments["seed"], **options | how)
 
     def read_test(self, **how: Any) -> Corpus | None:
-        """The test corpus, which has its own limit and keeps all its speakers."""
+        """The test corpus, or its test split if it has splits. It has its own limit and keeps all its speakers."""
         source, limit = self._arguments["test"], self._arguments["test_limit"]
         if source is not None:
-            return self.read(source, limit=limit, speakers=None, **how)
+            tested = tested_part(self.read(source, limit=None, speakers=None, **how))
+            self._facts["test_corpus"] = tested.name
+            return tested if limit is None else tested.sample(limit, self._arguments["seed"])
         if limit is not None:
             raise InputError("--test-limit needs --test.")
         return None
@@ -82,16 +104,42 @@ class Request:
         """The run record. Its ``request`` can be passed to the same function again."""
         arguments = self._arguments | self._options
         request = {name: _as_json(value, is_path=name in _PATHS) for name, value in arguments.items()}
-        return run_record(self.command, request, job, {"working_folder": os.getcwd(), **facts})
+        return run_record(self.command, request, job, {"working_folder": os.getcwd(), **self._facts, **facts})
+
+    def output_folder(
+        self, out: PathLike | None, files: Iterable[str], with_report: bool = True
+    ) -> OutputFolder | None:
+        """The folder, checked before any long work for the ``files`` that the command will write."""
+        if out is None:
+            return None
+        folder = OutputFolder(out, self._claim())
+        folder.check([*files, *(REPORT_FILES if with_report else ())])
+        return folder
+
+    def output_file(self, out: PathLike | None) -> OutputFile | None:
+        """The file, checked before any long work."""
+        if out is not None and self._arguments.get("shard"):
+            raise InputError("A shard only fills the cache. Write the file in a last call without --shard.")
+        return None if out is None else OutputFile(out, self._claim())
 
     def finish_table(
-        self, table: pd.DataFrame, job: Job, out: PathLike | None, digits: int | None = None
+        self, table: pd.DataFrame, job: Job, file: OutputFile | None, digits: int | None = None
     ) -> pd.DataFrame:
         """For a command whose result is one table: attach the record and what was skipped, and write it if asked."""
         table.attrs |= {"skipped": job.skipped.to_dict("records"), "run": self.record(job)}
-        if out is not None:
-            write_csv(table, Path(out), digits)
+        if file:
+            with file.publishing() as target:
+                write_csv(table, target, digits)
         return table
+
+    def _claim(self) -> Claim:
+        arguments, study = self._arguments | self._options, {}
+        for name in arguments.keys() - _NOT_THE_STUDY:
+            values = [arguments[name]]
+            if name in _GROWING:
+                values = _members(arguments[name], is_path=name in _PATHS) or _GROWING[name]
+            study[name] = [_identity(value, is_path=name in _PATHS) for value in values]
+        return Claim(self.command, study, bool(arguments.get("overwrite")))
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: self._options[name] for name in names if name in self._options}
@@ -115,3 +163,26 @@ def _as_json(value: Any, is_path: bool) -> Any:
     if isinstance(value, list | tuple):
         return [_as_json(item, is_path) for item in value]
     return {"in_memory": type(value).__name__}
+
+
+def _members(value: Any, is_path: bool) -> list[Any]:
+    given = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [part for item in given for part in (as_list(item) if isinstance(item, str) and not is_path else [item])]
+
+
+def _identity(value: Any, is_path: bool) -> str:
+    """What tells this argument from another, also if it exists only in memory."""
+    described = _as_json(value, is_path)
+    if isinstance(value, list | tuple):
+        return digest([_identity(item, is_path) for item in value])
+    if not isinstance(described, dict) or "in_memory" not in described:
+        return json.dumps(described, sort_keys=True)
+    if isinstance(value, Corpus):
+        return digest([(utterance.id, dict(utterance.labels)) for utterance in value])
+    if isinstance(value, pd.DataFrame):
+        return digest(value.to_csv())
+    if isinstance(value, Mapping):
+        return digest(list(map(str, value)))
+    if isinstance(value, np.ndarray):
+        return digest(value.tobytes())
+    return digest(described, str(getattr(value, "name", "")), getattr(value, "runs", None))

@@ -5,6 +5,7 @@ from typing import Unpack
 
 from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.reading import CorpusLike
+from speechprobe.corpus.speakers import with_known_groups
 from speechprobe.corpus.splitting import assign_splits
 from speechprobe.engine.job import PathLike
 from speechprobe.errors import check_known
@@ -14,7 +15,7 @@ from speechprobe.features.settings import Thresholds
 from speechprobe.probing.probes import ProbeSettings
 from speechprobe.probing.study import CONTROLS
 from speechprobe.report.probing.results import PREDICTIONS, Results
-from speechprobe.report.publishing import open_output, write_report
+from speechprobe.report.publishing import write_report
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.arguments import as_list, shard_of
 from speechprobe.workflows.dataset import Dataset, check_split
@@ -68,7 +69,8 @@ def run(
     holdout : int, optional
         Test on this many utterances of the same speakers.
     group : str, optional
-        The column whose values must not cross splits. By default the speaker.
+        The column whose values must not cross splits. By default the speaker. Where there is none, "one-speaker",
+        "file" (each recording is another speaker's) or "none" (the clips are independent).
     folds : int or "loso", optional
         The number of folds, or "loso" to leave one speaker out. By default the corpus's size decides.
     by : str or list, optional
@@ -101,7 +103,8 @@ def run(
         "I/N" only fills the cache, for part I of N of the corpus.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -124,24 +127,25 @@ def run(
     )
     check_known("control", controls, CONTROLS)
     files = ["results.csv", "best_layers.csv", "targets.csv", PREDICTIONS]
-    folder = open_output(out, "run", files)
+    folder = request.output_folder(out, files)
     with request.job() as job:
         divided = assign_splits(job, request.read(corpus), request.read_test(), holdout, seed, folds is not None)
+        divided = with_known_groups(job, divided, group)
         speech = AlignedCorpus(job, divided, alignments, min_confidence, how.unit, shard_of(divided, shard))
-        wanted = Targets(speech, as_list(targets), request.thresholds(), lexicon)
-        check_split(divided, group, settings, as_list(by))
+        wanted = Targets(speech, as_list(targets, divided), request.thresholds(), lexicon)
+        check_split(divided, group, settings, as_list(by, divided), wanted.columns)
         dataset = Dataset(speech, models, how, as_list(layers), precision)
         extracted = dataset.extract_all(seed, "untrained" in controls)
         if shard:
             dataset.extract_log_mel()
             wanted.table()
             return Results([], skipped=job.skipped)
-        study, inputs = dataset.study(wanted, extracted, settings, group, as_list(by))
+        study, inputs = dataset.study(wanted, extracted, settings, group, as_list(by, divided))
         tables = study.run(job, inputs, controls)
         record = request.record(job, **dataset.describe(study, wanted, group), controls=controls)
         results = Results([record], skipped=job.skipped, **tables)
         if folder:
-            with folder.publishing("run") as target:
+            with folder.publishing() as target:
                 write_report(results, target, job.workers)
                 values = study.labels.to_frame().drop(columns=study.rows.columns, errors="ignore")
                 write_csv(study.rows.join(values), target / "targets.csv")

@@ -8,6 +8,7 @@ import pandas as pd
 from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.labels import label_kind
 from speechprobe.corpus.reading import CorpusLike
+from speechprobe.corpus.speakers import with_known_groups
 from speechprobe.corpus.splitting import assign_splits
 from speechprobe.engine.job import PathLike
 from speechprobe.errors import InputError
@@ -21,9 +22,9 @@ from speechprobe.probing.predictor import FILES, Predictor
 from speechprobe.probing.probes import ProbeSettings
 from speechprobe.probing.selection import Selection
 from speechprobe.report.probing.results import PREDICTIONS, Results
-from speechprobe.report.publishing import open_output, write_report
+from speechprobe.report.publishing import write_report
 from speechprobe.storage.output import OutputFolder
-from speechprobe.workflows.arguments import as_list, check_destination
+from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.dataset import Dataset, check_split
 from speechprobe.workflows.request import Options, Request
 from speechprobe.workflows.targets import Targets
@@ -73,7 +74,8 @@ def select_layer(
     holdout : int, optional
         Test on this many utterances of the same speakers.
     group : str, optional
-        The column whose values must not cross splits. By default the speaker.
+        The column whose values must not cross splits. By default the speaker. Where there is none, "one-speaker",
+        "file" (each recording is another speaker's) or "none" (the clips are independent).
     folds : int or "loso", optional
         The number of folds, or "loso" to leave one speaker out. By default the corpus's size decides.
     by : str or list, optional
@@ -98,7 +100,8 @@ def select_layer(
         The built-in aligner's results that score lower are dropped.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -113,28 +116,29 @@ def select_layer(
     """
     request = Request("select", locals())
     settings = ProbeSettings(probe, protocol, seed, seeds, folds)
-    folder = open_output(out, "select", ["layers.csv", PREDICTIONS, *FILES])
+    folder = request.output_folder(out, ["layers.csv", PREDICTIONS, *FILES])
     read = request.read(corpus)
     built_in = None if read.find_column(label_kind(label)[0]) else TARGETS.get(label)
     implied = built_in.family if built_in and built_in.family in SPAN_FAMILIES else "mean"
     how = Pooling.named(pooling or implied)
     with request.job() as job:
         divided = assign_splits(job, read, request.read_test(), holdout, seed, folds is not None)
+        divided = with_known_groups(job, divided, group)
         speech = AlignedCorpus(job, divided, alignments, min_confidence, how.unit)
         targets = Targets(speech, [label if built_in else f"column:{label}"])
         if any(column.nunique() < 2 for column in targets.columns.values()):
             raise InputError(f"The label {label} is constant or empty, so there is nothing to predict.")
-        check_split(divided, group, settings, as_list(by))
+        check_split(divided, group, settings, as_list(by, divided), targets.columns)
         dataset = Dataset(speech, [model], how, as_list(layers), precision)
         (opened,) = dataset.models
-        study, inputs = dataset.study(targets, dataset.extract_all(), settings, group, as_list(by))
+        study, inputs = dataset.study(targets, dataset.extract_all(), settings, group, as_list(by, divided))
         selection = Selection(job, study, inputs, opened.name, mixable(opened.wanted))
         record = request.record(job, **dataset.describe(study, targets, group))
         results = Results([record], skipped=job.skipped, **selection.tables())
         if folder:
             about = {"model": opened.provenance(), "pooling": how.name, "precision": precision, "probe": probe}
             predictor = selection.predictor(about | {"min_confidence": min_confidence})
-            with folder.publishing("select") as target:
+            with folder.publishing() as target:
                 predictor.save(target)
                 write_report(results, target, job.workers)
     return results
@@ -168,7 +172,8 @@ def predict(
         Draws the sample that ``limit`` asks for.
     **options
         ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs.
+        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
+        results of another study.
 
     Returns
     -------
@@ -184,11 +189,11 @@ def predict(
     request = Request("predict", locals())
     saved = Predictor.load(OutputFolder(predictor).path)
     read, pooling = request.read(corpus), Pooling.named(saved.about["pooling"])
-    check_destination(out, read)
+    file = request.output_file(out)
     with request.job() as job:
         (opened,) = open_models(job, [same_model(saved.about["model"], model)], (), pooling, saved.about["precision"])
         speech = AlignedCorpus(job, read, alignments, saved.about.get("min_confidence"), pooling.unit)
         vectors = get_embeddings(speech, opened.only(saved.layers), pooling)
         rows = pd.DataFrame({"id": vectors.ids}) if vectors.spans is None else vectors.spans[["id", "start", "end"]]
         table = rows.assign(**{saved.label: saved.predict(vectors)})
-    return request.finish_table(table, job, out)
+    return request.finish_table(table, job, file)

@@ -15,7 +15,6 @@ from speechprobe.engine.job import PathLike
 from speechprobe.errors import InputError
 from speechprobe.progress import bar
 from speechprobe.report.base import write_record
-from speechprobe.storage.output import OutputFolder
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.request import Request
@@ -32,6 +31,7 @@ def synthesize(
     vary: bool = True,
     every_voice: bool = False,
     seed: int = 0,
+    overwrite: bool = False,
 ) -> Path:
     """Speak sentences with Piper voices, into a corpus.
 
@@ -49,6 +49,8 @@ def synthesize(
         Each voice speaks every sentence. Otherwise they take turns.
     seed : int
         For the tempos, the pitch shifts and the voices' own noise.
+    overwrite : bool
+        Replace the results of another study in ``out``.
 
     Returns
     -------
@@ -79,9 +81,9 @@ def synthesize(
     clips.insert(1, "path", clips["id"] + ".flac")
     clips["tempo"] = random.uniform(*_TEMPO, len(clips)).round(2) if vary else 1.0
     clips["pitch_shift"] = random.uniform(-_SEMITONES, _SEMITONES, len(clips)).round(1) if vary else 0.0
-    folder = OutputFolder(out)
-    folder.check([MANIFEST, "run.json", *clips["path"]], "synthesize")
-    with folder.publishing("synthesize") as target, bar("Synthesising", len(clips)) as progress:
+    folder = request.output_folder(out, [MANIFEST, "run.json", *clips["path"]], with_report=False)
+    assert folder is not None
+    with folder.publishing() as target, bar("Synthesising", len(clips)) as progress:
         for name, spoken in clips.groupby("speaker", sort=False):
             (target / name).mkdir()
             voice = load_voice(files[name], seed)

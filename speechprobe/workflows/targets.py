@@ -9,10 +9,10 @@ import pandas as pd
 
 from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.audio_cache import AudioCache
-from speechprobe.corpus.labels import label_kind, read_label
+from speechprobe.corpus.labels import describe_label, label_kind, read_label
 from speechprobe.corpus.systems import voices_to_match
 from speechprobe.engine.job import PathLike
-from speechprobe.errors import InputError, listed, unknown
+from speechprobe.errors import InputError, check_known, listed, unknown
 from speechprobe.features.complexity import read_lexicon
 from speechprobe.features.registry import FAMILIES, SPAN_FAMILIES, TARGETS, UTTERANCE_FAMILIES
 from speechprobe.features.settings import Thresholds
@@ -28,7 +28,7 @@ COLUMN_FAMILY, METRIC_FAMILY = "label", "quality"
 class Targets:
     """Making one checks the names and loads the metrics, so that mistakes show before the long work.
 
-    A name is a column, a target, a family or a metric. ``column:NAME`` and ``family:NAME`` settle a clash.
+    A name is a column, a target, a family or a metric. A column wins a clash, unless ``family:NAME`` is written.
     ``families`` maps every target's name to its family, in the order asked for.
     """
 
@@ -72,7 +72,7 @@ class Targets:
         doubted = speech.doubted if self._needs_alignments else ()
         step = TargetStep(speech, self.thresholds, self._parser, self._lexicon, doubted)
         for family in filter(self.of_family, FAMILIES):
-            rows = step.values(FAMILIES[family])
+            rows = step.values(FAMILIES[family], self.of_family(family))
             for name in self.of_family(family):
                 kind = "category" if TARGETS[name].is_class else float
                 columns[name] = pd.Series([row.get(name) for row in rows], dtype=kind).array
@@ -105,15 +105,18 @@ class Targets:
         only, name = (prefix, rest) if prefix in ("column", "family") and rest else (None, written)
         # "text" is always a column as well as a family, but a transcript is no label.
         is_column = only == "column" or (not only and name != "text" and corpus.find_column(label_kind(name)[0]))
-        families = [] if only == "column" else _families_named(name, self.speech.unit)
+        families = [] if is_column else _families_named(name, self.speech.unit)
+        if only == "family":
+            check_known("family", [name], FAMILIES)
+            families = [name]
         for family in families:
             self.families |= dict.fromkeys(FAMILIES[family].targets, family)
         if is_column:
             column = read_label(corpus, name)
             self.columns[str(column.name)] = column
-            if families:
-                advice = f"Write column:{name} or family:{name} for one."
-                self.speech.job.note(f"{name!r} is a column and a family; both are used. {advice}")
+            self.speech.job.note(describe_label(column))
+            if not only and name in FAMILIES:
+                self.speech.job.note(f"{name} is the corpus's column. For the built-in targets, write family:{name}.")
         elif name in TARGETS:
             self.families[name] = TARGETS[name].family
         elif not only and (scores := columns_named(name)):

@@ -29,7 +29,7 @@ import pytest
         ("run CORPUS --model MODEL --out CORPUS", "not a folder"),
         ("run CORPUS --model MODEL", "required: --out"),
         ("select CORPUS --model MODEL --out out --label hight", "Did you mean 'height'?"),
-        ("features CORPUS --out CORPUS", "the corpus itself"),
+        ("features CORPUS --out CORPUS", "did not write it"),
         ("align CORPUS --out out", "no transcripts"),
         ("predict . CORPUS --out p.csv", "predictor.json"),
         ("report . --out out", "not a folder written by"),
@@ -37,7 +37,7 @@ import pytest
 )
 def test_a_mistake_gets_one_line_before_any_long_work(arguments, message, manifest, model, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("speechprobe.corpus.recordings.source_digest", None)
+    monkeypatch.setattr("speechprobe.corpus.recordings.contents_of", None)
     status, _, errors = cli(*({"CORPUS": manifest, "MODEL": model}.get(word, word) for word in arguments.split()))
     assert (status, errors.count("\n")) == (2, 1)
     assert message in errors

@@ -130,7 +130,7 @@ def test_a_textgrid_reads_the_same_however_it_was_saved(
         grid.addTier(textgrid.IntervalTier(name, entries, 0, seconds))
     grid.save(str(path), form, True)
     write_text(path, path.read_text("utf-8").replace("\n", newline), encoding)
-    alignment, end = read_alignment(path)
+    alignment, _, end = read_alignment(path)
     assert end == seconds
     assert alignment.words == [(*span, "café") for span in spans[::2]]
     assert alignment.phones == [(*span, phone[1]) for span in spans[::2]]
@@ -158,12 +158,11 @@ def test_textgrids_that_do_not_fit_are_reported_and_aligners_are_not_mixed(tmp_p
             write_grid(tmp_path / f"grids/x/{name}.TextGrid", 3 if name == "long" else 1, words=WORDS, phones=phones)
     write_text(tmp_path / "grids/x/broken.TextGrid", "not a grid")
     table = speechprobe.compute_features(tmp_path / "audio", "speaking_rate", alignments=tmp_path / "grids")
-    assert table.dropna().to_dict("records") == [{"id": "good", "speaking_rate": 2.5}]
+    assert table.dropna().to_dict("records") == [{"id": name, "speaking_rate": 2.5} for name in ("good", "sampa")]
     reasons = {skip["id"]: skip["reason"] for skip in table.attrs["skipped"]}
     assert "lasts 3.00 s and the audio 1.00 s" in reasons["long"]
     assert "does not fit the transcript" in reasons["other"]
     assert "must not be mixed" in reasons["none"]
-    assert "neither ARPAbet nor IPA" in reasons["sampa"]
     assert "broken.TextGrid" in reasons["broken"]
 
 

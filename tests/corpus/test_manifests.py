@@ -81,7 +81,7 @@ def test_another_encoding_is_refused_rather_than_guessed(tmp_path, encoding):
 def test_limits_are_refused_quickly(tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("w") as file:
         file.truncate(3 << 30)
-    with pytest.raises(InputError, match="larger than 2 GB"):
+    with pytest.raises(InputError, match="more than 2 GB"):
         read_corpus(tmp_path / "huge.csv")
     monkeypatch.setattr("speechprobe.corpus.records.MOST_UTTERANCES", 2)
     with pytest.raises(InputError, match="the limit"):

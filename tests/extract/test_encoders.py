@@ -109,13 +109,15 @@ def test_text_models_match_the_publisher_and_window_long_text(name, checkpoint):
 
 
 @pytest.mark.parametrize(
-    "name", ["facebook/wav2vec2-base-960h", "openai/whisper-tiny", "google-bert/bert-base-uncased"]
+    "name", ["facebook/wav2vec2-base-960h", "openai/whisper-tiny", "google-bert/bert-base-uncased", "kyutai/mimi"]
 )
 def test_published_weights_match_plain_transformers_on_real_speech(name, data):
     corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=2)
     found, states = speechprobe.embed(corpus, name, device="cpu"), reference.publisher(name)
     for row, utterance in enumerate(corpus):
-        expected = states(utterance.text if "bert" in name else utterance.audio.load(16000))
+        expected = states(
+            utterance.text if "bert" in name else utterance.audio.load(24000 if "mimi" in name else 16000)
+        )
         assert_close({layer: vectors[row] for layer, vectors in found.items()}, reference.means(expected))
 
 

@@ -193,7 +193,7 @@ def test_the_default_panel_needs_only_packages_and_the_hub(cli):
         ("Turkish", "I\u0307yi", "iyi"),
         ("tur", "IRMAK", "ırmak"),
         ("hi", "नमस्ते, दुनिया।", "नमस्ते दुनिया"),
-        ("de", "Größe: 3", "größe drei"),
+        ("de", "Größe: 3", "grösse drei"),
         ("zh-CN", "你好， 世界。", "你好世界"),
         (None, "Mr. Smith isn’t twenty-one.", "mister smith is not 21"),
     ],

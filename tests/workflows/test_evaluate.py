@@ -98,12 +98,12 @@ def test_audio_is_decoded_once_one_model_is_held_and_order_does_not_matter(tmp_p
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given: (calls.update([name]), before(), original(*given))[-1])
 
-    counted(audio, "_opened")
+    counted(audio, "opened")
     counted(audio_cache, "resample")
     counted(Scorer, "_load", lambda: held.append(len(_loaded)))
     metrics = ["distillmos", "lufs", "dnsmos"]
     first = speechprobe.evaluate(tmp_path / "a", metrics, cache=tmp_path / "one").utterances
-    assert (calls["_opened"], calls["resample"], set(held)) == (3, 3, {0})
+    assert (calls["opened"], calls["resample"], set(held)) == (3, 3, {0})
     calls.clear()
     assert speechprobe.evaluate(tmp_path / "a", metrics, cache=tmp_path / "one").utterances.equals(first)
     assert not calls

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
+import soundfile
 import torch
 from scipy import stats
 
@@ -99,9 +100,22 @@ def test_train_predict_and_score_after_a_move(rated, model, cli, tmp_path):
     assert predicted["mos"].tolist() == pytest.approx(pd.read_csv(rated)["mos"].tolist(), abs=0.5)
     alone = speechprobe.predict_mos(tmp_path / "b", rated.with_name("7.wav"), cache=tmp_path / "cache")
     assert alone["mos"].item() == pytest.approx(predicted["mos"][7], abs=1e-5)
-    status, output, _ = cli("mos", "score", tmp_path / "b", rated, "--label", "mos")
-    assert status == 0
-    assert f"SRCC {stats.spearmanr(predicted['mos'], pd.read_csv(rated)['mos'])[0]:.3f}" in output
+    status, _, errors = cli("mos", "score", tmp_path / "b", rated, "--label", "mos")
+    assert (status, "Every clip" in errors) == (2, True)
+
+
+def test_scores_leave_out_clips_that_were_trained_on_and_errors_on_another_scale(rated, model, tmp_path):
+    clips = pd.read_csv(rated).assign(path=lambda table: [rated.parent / path for path in table["path"]])
+    is_trained = clips["speaker"] <= clips["speaker"].median()
+    speechprobe.train_mos(clips[is_trained], model, out=tmp_path / "p", layer="conv2", scale=(0, 10))
+    copies = [
+        write_audio(tmp_path / f"{n}.flac", soundfile.read(p, dtype="int16")[0]) for n, p in enumerate(clips["path"])
+    ]
+    scores = speechprobe.score_mos(tmp_path / "p", clips.assign(path=copies)).scores.iloc[0]
+    predicted = speechprobe.predict_mos(tmp_path / "p", clips[~is_trained], models=model)["mos"]
+    assert scores["n"] == (~is_trained).sum()
+    assert scores["srcc"] == pytest.approx(stats.spearmanr(predicted, clips.loc[~is_trained, "mos"])[0])
+    assert np.isnan(scores["mse"])
 
 
 def test_the_page_draws_its_charts(rated, model, tmp_path, browse):

@@ -6,10 +6,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 
 import speechprobe
 from tests import reference
-from tests.builders import voice, voiced_corpus, write_audio, write_text
+from tests.builders import voice, voiced_corpus, write_audio, write_grid, write_text
 
 
 def test_the_main_job_on_real_speech(data, checkpoint, model, cli, tmp_path):
@@ -130,7 +131,7 @@ def test_text_targets_are_left_out_when_sentences_are_too_few_to_hold_out(manife
     frame["text"] = np.where(frame["register"] == "high", "Dogs chase cats.", "Run now.")
     results = speechprobe.run(frame, model, targets="total_nouns,height", layers="conv2", probe="ridge")
     assert results.best_layers["score"].notna().tolist() == [False, True]
-    assert "too few sentences" in results.runs[0]["notes"][0]
+    assert "too few sentences" in results.runs[0]["notes"][-1]
 
 
 def test_models_are_compared_and_subgroups_scored(manifest, model, checkpoint, cli, tmp_path, monkeypatch):
@@ -162,3 +163,28 @@ def test_emotions_are_read_as_well_as_by_logistic_regression(data):
     assert results.table["accuracy"][:3].mean() > np.mean(theirs) - 0.015
     assert results.run["splits"] == ["6 folds, leaving one speaker out"]
     assert "conv3" not in results.best_layers["tied_layers"].item()
+
+
+@pytest.mark.slow
+def test_names_that_look_like_mathematics(manifest, model, tmp_path):
+    table = pd.read_csv(manifest).rename(columns={"height": "$h^$"})
+    table.assign(path=[manifest.parent / path for path in table["path"]]).to_csv(tmp_path / "$a^$.csv")
+    speechprobe.run(tmp_path / "$a^$.csv", model, tmp_path / "out", targets="$h^$", layers="layer*", probe="ridge")
+    assert (tmp_path / "out/figures/overview.pdf").exists()
+
+
+def test_all_of_a_span_family_and_no_english_word_lists_for_other_languages(manifest, model, tmp_path):
+    table = pd.read_csv(manifest).head(16)
+    for number, path in enumerate(table["path"]):
+        shutil.copy(manifest.parent / path, tmp_path)
+        words = [(0, 0.2 + number / 100, "pain"), (0.4, 0.5, "chat")]
+        seconds = soundfile.info(tmp_path / path).duration
+        write_grid(
+            (tmp_path / path).with_suffix(".TextGrid"), seconds, words=words, phones=[(0, 0.1, "p"), (0.1, 0.2, "a")]
+        )
+    table.to_csv(tmp_path / "m.csv")
+    options = {"layers": "conv2", "probe": "ridge", "language": "fr"}
+    assert len(speechprobe.run(tmp_path, model, targets="family:phone", pooling="phone", **options).best_layers) == 4
+    words = speechprobe.run(tmp_path, model, pooling="word", **options)
+    assert words.best_layers["flag"].tolist()[1:] == ["too few values"] * 2
+    assert "this needs English" in words.skipped["reason"][0]

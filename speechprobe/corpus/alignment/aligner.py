@@ -10,16 +10,19 @@ from pocketsphinx import Decoder
 
 from speechprobe.corpus.alignment.dictionary import pronunciations, stress_digits
 from speechprobe.corpus.alignment.intervals import Alignment, Interval
-from speechprobe.corpus.alignment.phones import VOWELS, without_stress
+from speechprobe.corpus.alignment.markup import UNKNOWN
+from speechprobe.corpus.alignment.phones import CONSONANTS, VOWELS, without_stress
 from speechprobe.corpus.alignment.words import spoken_words
 from speechprobe.errors import Unusable
 
 RATE = 16000
 LONGEST_SECONDS = 30 * 60
-LEAST_CONFIDENCE = -28.0  # docs/corpora.md gives the share of right and wrong transcripts that fall below it
 _FRAMES_PER_SECOND = 100
 _FRAME = RATE // _FRAMES_PER_SECOND
 _PIECE_FRAMES = 40 * _FRAMES_PER_SECOND  # the phone pass needs memory of frames times phones, so long audio is cut
+# Speech that was not written down is matched by any run of these words, which are one phone each.
+_SINGLE_PHONES = {f"_{phone}": phone for phone in sorted(VOWELS | CONSONANTS)}
+
 _NO_PATH = "will not align: the transcript may not be this audio's, or the audio is too noisy"
 
 
@@ -27,20 +30,24 @@ def align_text(samples: np.ndarray, text: str) -> Alignment:
     """Align 16 kHz samples. The confidence is the mean acoustic score of a frame; 0 would be a perfect fit."""
     if len(samples) > LONGEST_SECONDS * RATE:
         raise Unusable(f"too long to align: the limit is {LONGEST_SECONDS // 60} minutes; cut it or give a TextGrid")
-    words = [word for word in spoken_words(text) if _teach(word)]
-    if not words:
+    words = _merging_unknown([word for word in spoken_words(text, with_unknown=True) if _teach(word)])
+    if set(words) <= {UNKNOWN}:
         raise Unusable("the transcript has no words")
     pcm = np.round(samples * (32767 / max(np.abs(samples).max(), 1.0))).astype(np.int16)
-    word_tier, phone_tier, score, frames = [], [], 0, 0
+    word_tier, phone_tier, score, frames = list[Interval](), [], 0, 0
     for offset, piece in _pieces(pcm, words):
         for word in _phone_pass(piece):
             score += word.score
             frames += word.duration
             if not _is_pause(word.name):
                 spelling = _spelling(word.name)
-                word_tier.append(_interval(offset + word.start, word.duration, spelling))
-                parts = [(phone.name, offset + phone.start, phone.duration) for phone in word]
-                phone_tier += _with_stress(spelling, parts)
+                interval = _interval(offset + word.start, word.duration, spelling)
+                if spelling != UNKNOWN:
+                    parts = [(phone.name, offset + phone.start, phone.duration) for phone in word]
+                    phone_tier += _with_stress(spelling, parts)
+                elif word_tier and word_tier[-1].label == UNKNOWN:
+                    interval = interval._replace(start=word_tier.pop().start)
+                word_tier.append(interval)
     if [word.label for word in word_tier] != words:
         raise Unusable(_NO_PATH)
     return Alignment(word_tier, phone_tier, score / frames)
@@ -49,12 +56,15 @@ def align_text(samples: np.ndarray, text: str) -> Alignment:
 @functools.cache
 def _decoder() -> Decoder:
     # With bestpath, the phone pass fails on a quarter of clean utterances.
-    return Decoder(samprate=RATE, lm=None, bestpath=False, loglevel="FATAL")
+    decoder = Decoder(samprate=RATE, lm=None, bestpath=False, loglevel="FATAL")
+    for word, phone in _SINGLE_PHONES.items():
+        decoder.add_word(word, phone, False)
+    return decoder
 
 
 def _teach(word: str) -> bool:
     """Make sure that the decoder knows the word, if it can be pronounced at all."""
-    if _decoder().lookup_word(word) is None:
+    if word != UNKNOWN and _decoder().lookup_word(word) is None:
         phones = pronunciations(word)[0]
         if not phones:
             return False
@@ -74,14 +84,40 @@ def _word_pass(pcm: np.ndarray, words: Sequence[str]) -> list[tuple[int, int]]:
     decoder = _decoder()
     decoder.reinit_feat()  # or noise estimates carry over from the last utterance
     try:
-        decoder.set_align_text(" ".join(words))
+        _expect(words)
         _decode(pcm)
     except (RuntimeError, IndexError) as error:
         raise Unusable(_NO_PATH) from error
-    found = [segment for segment in decoder.seg() or [] if not _is_pause(segment.word)]
-    if [_spelling(segment.word) for segment in found] != list(words):
+    spans, spellings = list[tuple[int, int]](), list[str]()
+    for segment in decoder.seg() or []:
+        if not _is_pause(segment.word):
+            continues = spellings[-1:] == [UNKNOWN] == [_spelling(segment.word)]
+            spans.append((spans.pop()[0] if continues else segment.start_frame, segment.end_frame + 1))
+            spellings.append(_spelling(segment.word))
+    if _merging_unknown(spellings) != list(words):
         raise Unusable(_NO_PATH)
-    return [(segment.start_frame, segment.end_frame + 1) for segment in found]
+    return spans
+
+
+def _expect(words: Sequence[str]) -> None:
+    decoder = _decoder()
+    if UNKNOWN not in words:
+        decoder.set_align_text(" ".join(words))
+        return
+    steps = []
+    for state, word in enumerate(words):
+        if word == UNKNOWN:
+            steps += [
+                (start, state + 1, 1 / len(_SINGLE_PHONES), w) for w in _SINGLE_PHONES for start in (state, state + 1)
+            ]
+        else:
+            steps.append((state, state + 1, 1.0, word))
+    decoder.add_fsg("with unknown", decoder.create_fsg("with unknown", 0, len(words), steps))
+    decoder.activate_search("with unknown")
+
+
+def _merging_unknown(words: Sequence[str]) -> list[str]:
+    return [word for before, word in pairwise(["", *words]) if not before == word == UNKNOWN]
 
 
 def _pieces(pcm: np.ndarray, words: Sequence[str], offset: int = 0) -> Iterator[tuple[int, np.ndarray]]:
@@ -131,4 +167,4 @@ def _is_pause(name: str) -> bool:
 
 
 def _spelling(name: str) -> str:
-    return re.sub(r"\(\d+\)$", "", name)
+    return UNKNOWN if name in _SINGLE_PHONES else re.sub(r"\(\d+\)$", "", name)

@@ -71,7 +71,7 @@ def why_not_english(language: str | None, text: str | None) -> str | None:
     if declared := re.search(r"[^\W\d_]+", language or ""):
         is_english = declared[0].lower() in ("en", "eng", "english")
         return None if is_english else f"the language is {language}, and this needs English"
-    words = spoken_words(text or "")
+    words = spoken_words((text or "")[:5000])
     unfamiliar = sum(word not in _entries() for word in words)
     # CMUdict holds many foreign words as names, so a fifth of unknown words already calls for a closer look.
     doubtful = unfamiliar >= 2 and unfamiliar >= len(words) / 5

@@ -1,8 +1,9 @@
 """`Interval` and `Alignment`."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 
@@ -28,9 +29,11 @@ class Alignment:
     phones: Sequence[Interval]
     confidence: float | None = None
     speaker: str = ""  # as the tiers name them, if they do
+    why_no_phones: str = ""
 
     def to_record(self) -> dict[str, Any]:
-        return {"words": self.words, "phones": self.phones, "confidence": self.confidence, "speaker": self.speaker}
+        record = {"words": self.words, "phones": self.phones, "confidence": self.confidence, "speaker": self.speaker}
+        return record | ({"why_no_phones": self.why_no_phones} if self.why_no_phones else {})
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Alignment":
@@ -45,8 +48,9 @@ class Alignment:
     def between(self, start: float, end: float) -> "Alignment":
         """The part whose middles lie between two times, with ``start`` as its new zero."""
 
-        def cut(tier: Iterable[Interval]) -> list[Interval]:
-            inside = (interval for interval in tier if start <= interval.middle < end)
+        def cut(tier: Sequence[Interval]) -> list[Interval]:
+            first, last = (bisect_left(tier, time, key=attrgetter("middle")) for time in (start, end))
+            inside = tier[first:last]
             return [Interval(max(i.start, start) - start, min(i.end, end) - start, i.label) for i in inside]
 
         return replace(self, words=cut(self.words), phones=cut(self.phones))

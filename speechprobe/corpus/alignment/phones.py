@@ -35,8 +35,21 @@ def is_arpabet(labels: Iterable[str]) -> bool:
 
 
 def is_ipa(labels: Iterable[str]) -> bool:
-    """SAMPA, with its capitals and signs, is not."""
-    return not any(re.search(r"[A-Z@{}&:\\]|^\d", label) for label in labels)
+    """SAMPA, with its capitals and signs, is not. Nor is a romanisation such as pinyin, with its digraphs and rhymes."""
+    return not any(map(_is_foreign_to_ipa, set(labels)))
+
+
+def plain_ipa(label: str) -> str:
+    """One spelling for each phone, however it was typed."""
+    return unicodedata.normalize("NFC", label.replace("g", "ɡ"))
+
+
+def _is_foreign_to_ipa(label: str) -> bool:
+    if re.search(r"[A-Z@{}&:\\]|^\d", label):
+        return True
+    is_digraph = re.fullmatch(r"([sczt]h|ng|[aeiouv]+(n|ng))\d?", label)
+    has_tone_on_consonant = re.fullmatch(r"[b-df-hj-lp-tvwxz]+\d", label)
+    return bool(is_digraph or has_tone_on_consonant)
 
 
 def to_arpabet(label: str) -> str:

@@ -1,75 +1,51 @@
 """Users' alignments, from TextGrids and TIMIT's label files; and the TextGrids we write."""
 
+import functools
 import re
 import string
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
-from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from praatio import textgrid
-from praatio.utilities.textgrid_io import parseTextgridStr
 
 from speechprobe.corpus.alignment.intervals import Alignment, Interval
-from speechprobe.corpus.alignment.phones import is_arpabet, is_ipa
-from speechprobe.corpus.alignment.words import FILLERS, spoken_words
+from speechprobe.corpus.alignment.markup import UNKNOWN, is_filler, is_unknown_speech, with_plain_apostrophes
+from speechprobe.corpus.alignment.phones import is_arpabet, is_ipa, plain_ipa
+from speechprobe.corpus.alignment.tiers import Grid, Tiers, aligned_tiers, holds_phrases, read_grid
+from speechprobe.corpus.alignment.words import spoken_words
 from speechprobe.corpus.records import Utterance
-from speechprobe.errors import Unusable, UnusableNow, first_line, listed
+from speechprobe.corpus.sources import reading, stamp
+from speechprobe.errors import Unusable, first_line, listed
 
 LENGTH_TOLERANCE = 0.25  # seconds by which a TextGrid's length may differ from its audio's
-_TIER_NAME = re.compile(r"(?:(?P<speaker>.*?)[\s_\-@]+)?(?P<kind>word|phone|phoneme|phon|segment)s?", re.IGNORECASE)
 _NOT_SPEECH = re.compile(
-    r"sil|sp|ns|spn|nsn|pau|epi|br|h#|!sil|sil[be]|ssil|[#_*.\-]*|<.*>|\[.*\]|\{.*\}", re.IGNORECASE | re.DOTALL
+    r"sil|sp|ns|spn|nsn|pau|epi|br|h#|!sil|sil[be]|ssil|[#_*.\-]*|<.*>|\[.*\]|\{.+\}|\(.*\)|&=.*",
+    re.IGNORECASE | re.DOTALL,
 )
-_UNKNOWN_WORDS = ("<unk>", "[unk]", "[bracketed]")
 _TIMIT_RATE = 16000
 _RELEASES = {"bcl": ["b"], "dcl": ["d", "jh"], "gcl": ["g"], "pcl": ["p"], "tcl": ["t", "ch"], "kcl": ["k"]}
 
 
-def read_tiers(path: Path) -> tuple[dict[str, list[Interval]], float]:
-    """The interval tiers by name, and the end time."""
+def read_alignment(path: Path, speaker: str | None = None) -> tuple[Alignment, float, float]:
+    """The alignment in a TextGrid or a TIMIT .PHN file, and its start and end times."""
+    with reading(path):
+        return _read_alignment(path, speaker, tuple(stamp(file) for file in label_files(path) if file.exists()))
+
+
+@functools.lru_cache(maxsize=16)  # a long recording's segments all ask for the same one
+def _read_alignment(path: Path, speaker: str | None, unchanged_since: Any) -> tuple[Alignment, float, float]:
+    grid = _read_timit(path) if path.suffix.lower() == ".phn" else read_grid(path)
+    owner, chosen = _speakers_tiers(grid.tiers, speaker, path.name)
+    words = [word for interval in chosen.get("words", []) for word in _clean_words(interval)]
     try:
-        data = path.read_bytes()
-        # praatio's own opener refuses intervals that overlap by a rounding error, which Praat accepts.
-        grid = parseTextgridStr(
-            data.decode("utf-16" if b"\0" in data[:8] else "utf-8-sig"), includeEmptyIntervals=False
-        )
-        tiers: dict[str, list[Interval]] = {}
-        for tier in (tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"):
-            intervals = sorted(
-                Interval(float(start), float(end), label.strip()) for start, end, label in tier["entries"]
-            )
-            tiers[tier["name"] + (f" {len(tiers) + 1}" if tier["name"] in tiers else "")] = [
-                i for i in intervals if i.label
-            ]
-        seconds = float(grid["xmax"])
-    except OSError as error:
-        raise UnusableNow(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise Unusable(f"{path.name} is neither UTF-8 nor UTF-16: save it again from Praat as UTF-8") from error
-    except Exception as error:  # praatio lets whatever its parser hit come through
-        raise Unusable(f"{path.name} is not a readable TextGrid: {first_line(error)}") from error
-    for name, intervals in tiers.items():
-        if any(i.end < i.start for i in intervals) or any(a.end > b.start + 1e-3 for a, b in pairwise(intervals)):
-            raise Unusable(f"{path.name} has intervals that overlap or run backwards in tier {name!r}")
-    return tiers, seconds
-
-
-def tier_role(name: str) -> tuple[str, str] | None:
-    """The speaker (or "") and the kind, "words" or "phones", that a tier's name declares."""
-    match = _TIER_NAME.fullmatch(name.strip().strip('"'))
-    return (match["speaker"] or "", "words" if match["kind"].lower() == "word" else "phones") if match else None
-
-
-def read_alignment(path: Path, speaker: str | None = None) -> tuple[Alignment, float]:
-    """The alignment in a TextGrid or a TIMIT .PHN file, and its end time."""
-    tiers, end = _read_timit(path) if path.suffix.lower() == ".phn" else read_tiers(path)
-    owner, chosen = _speakers_tiers(tiers, speaker, path.name)
-    words = [word for interval in chosen.get("words", []) if (word := _clean_word(interval))]
-    phones = _clean_phones(chosen.get("phones", []), path.name)
+        phones, why_no_phones = _clean_phones(chosen.get("phones", []), path.name), ""
+    except Unusable as error:  # the words still serve
+        phones, why_no_phones = [], str(error)
     if not words and not phones:
-        raise Unusable(f"{path.name} has no labelled words or phones")
-    return Alignment(words, phones, speaker=owner), end
+        raise Unusable(why_no_phones or f"{path.name} has no labelled words or phones")
+    return Alignment(words, phones, speaker=owner, why_no_phones=why_no_phones), grid.start, grid.end
 
 
 def label_files(path: Path) -> list[Path]:
@@ -82,9 +58,11 @@ def fitted_alignment(utterance: Utterance, seconds: float, recording_seconds: fl
     """The utterance's own alignment, checked against its audio and transcript. One of a whole recording is cut."""
     assert utterance.alignment is not None
     name = utterance.alignment.name
-    alignment, end = read_alignment(utterance.alignment, utterance.speaker)
+    alignment, start, end = read_alignment(utterance.alignment, utterance.speaker)
     if abs(end - recording_seconds) <= LENGTH_TOLERANCE:
         alignment = alignment.between(utterance.audio.start, utterance.audio.start + seconds)
+    elif start > LENGTH_TOLERANCE and abs(end - start - seconds) <= LENGTH_TOLERANCE:  # cut out with its times kept
+        alignment = alignment.between(start, end)
     elif abs(end - seconds) > LENGTH_TOLERANCE:
         raise Unusable(f"{name} does not fit its audio: it lasts {end:.2f} s and the audio {seconds:.2f} s")
     if utterance.text and alignment.words:
@@ -105,15 +83,13 @@ def write_textgrid(alignment: Alignment, seconds: float, path: Path) -> None:
     grid.save(str(path), "long_textgrid", includeBlankSpaces=True)
 
 
-def _speakers_tiers(
-    tiers: Mapping[str, list[Interval]], speaker: str | None, name: str
-) -> tuple[str, dict[str, list[Interval]]]:
-    by_speaker: dict[str, dict[str, list[Interval]]] = {}
-    for tier, intervals in tiers.items():
-        if role := tier_role(tier):
-            by_speaker.setdefault(role[0], {}).setdefault(role[1], intervals)
+def _speakers_tiers(tiers: Tiers, speaker: str | None, name: str) -> tuple[str, dict[str, Sequence[Interval]]]:
+    by_speaker = aligned_tiers(tiers)
     if not by_speaker:
-        raise Unusable(f"{name} has no tier named words or phones, only: {listed(tiers) or 'none'}")
+        found = (f"{tier} (of whole phrases)" if holds_phrases(tiers[tier]) else tier for tier in tiers)
+        raise Unusable(
+            f"{name} has no tier named words or phones that holds single ones, only: {listed(found) or 'none'}"
+        )
     for owner in (speaker or "", ""):
         if owner in by_speaker:
             return owner, by_speaker[owner]
@@ -122,13 +98,20 @@ def _speakers_tiers(
     return next(iter(by_speaker.items()))
 
 
-def _clean_word(interval: Interval) -> Interval | None:
-    label = " ".join(interval.label.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())
-    if label in _UNKNOWN_WORDS:
-        return interval._replace(label="<unk>")
+def _clean_words(interval: Interval) -> list[Interval]:
+    """Nothing for a pause or a noise. The few labels of several words, such as "new york", share their time."""
+    label = " ".join(with_plain_apostrophes(interval.label).lower().split())
+    mark = label.strip("<>[]{}()")
+    if label in ("spn", "xxx", "yyy") or (mark != label and is_unknown_speech(mark)):
+        return [interval._replace(label=UNKNOWN)]
     bare = re.sub(r"\(\d+\)$", "", label).strip(string.punctuation.replace("'", ""))
-    is_speech = bare in FILLERS or (bare and not _NOT_SPEECH.fullmatch(label))
-    return interval._replace(label=bare) if is_speech else None
+    if not is_filler(bare) and _NOT_SPEECH.fullmatch(label):
+        return []
+    words, start = bare.split(), interval.start
+    if len(words) < 2:
+        return [interval._replace(label=word) for word in words]
+    share = interval.seconds / len(words)
+    return [Interval(start + n * share, start + (n + 1) * share, word) for n, word in enumerate(words)]
 
 
 def _clean_phones(tier: Iterable[Interval], name: str) -> list[Interval]:
@@ -148,17 +131,17 @@ def _clean_phones(tier: Iterable[Interval], name: str) -> list[Interval]:
         return [phone._replace(label=phone.label.upper()) for phone in phones]
     if not is_ipa(labels):
         raise Unusable(f"{name} has phones that are neither ARPAbet nor IPA: {listed(dict.fromkeys(labels))}")
-    return phones
+    return [phone._replace(label=plain_ipa(phone.label)) for phone in phones]
 
 
-def _read_timit(path: Path) -> tuple[dict[str, list[Interval]], float]:
+def _read_timit(path: Path) -> Grid:
     def read(file: Path) -> list[Interval]:
         rows = (line.split() for line in file.read_text("utf-8").splitlines() if line.strip())
         return [Interval(int(start) / _TIMIT_RATE, int(end) / _TIMIT_RATE, label) for start, end, label in rows]
 
     try:
         phones, words = map(read, label_files(path))
-        return {"words": words, "phones": _joined_closures(phones)}, phones[-1].end
+        return Grid({"words": sorted(words), "phones": _joined_closures(phones)}, 0, phones[-1].end)
     except (OSError, ValueError, IndexError) as error:
         raise Unusable(f"{path.name} or its word file is not a TIMIT label file: {first_line(error)}") from error
 

@@ -5,7 +5,8 @@ import unicodedata
 
 from num2words import num2words
 
-FILLERS = frozenset({"uh", "um", "uhm", "er", "erm", "hmm", "mm"})
+from speechprobe.corpus.alignment.markup import UNKNOWN, without_markup
+
 FUNCTION_WORDS = frozenset(
     """
     a an the this that these those some any each every either neither no all both such another
@@ -22,27 +23,50 @@ FUNCTION_WORDS = frozenset(
 _ABBREVIATIONS = {"mr": "mister", "mrs": "missus", "dr": "doctor", "jr": "junior", "vs": "versus", "etc": "et cetera"}
 _SIGNS = {"&": " and ", "%": " percent ", "+": " plus ", "@": " at ", "°": " degrees "}
 _CURRENCIES = {"$": "dollar", "£": "pound", "€": "euro"}
-_EVENT = re.compile(r"<[^<>]*>|\[[^\[\]]*\]|\{[^{}]*\}")
+_UNITS = {
+    "mi": "mile", "km": "kilometer", "cm": "centimeter", "mm": "millimeter", "ft": "foot", "yd": "yard",
+    "kg": "kilogram", "mg": "milligram", "lb": "pound", "lbs": "pound", "oz": "ounce", "ml": "milliliter",
+    "hr": "hour", "hrs": "hour", "min": "minute", "sec": "second", "mph": "mile per hour",
+}  # fmt: skip
+_MEASURE = re.compile(rf"(?<![\w.,])(\d[\d.,]{{0,20}}) ?({'|'.join(_UNITS)})\b")
+_LARGE_SUM = re.compile(r"([$£€])(\d[\d.,]{0,20} (?:thousand|[mb]illion|trillion))\b")
+_FRACTION = re.compile(r"(?<![\d/⁄])(\d\d?)[/⁄](\d\d?)(?![\d/⁄])")
 _NUMERAL = re.compile(r"([$£€]?)(\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.(\d+)|:(\d\d)\b|(st|nd|rd|th|'?s)\b)?")
 _WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)*")
 
 
-def without_events(text: str) -> str:
-    """``text`` without marks such as ``<noise>`` and ``[laughter]``, and with plain apostrophes."""
-    plain = unicodedata.normalize("NFKC", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    return " ".join(_EVENT.sub(lambda mark: mark[0][1:-1] if mark[0][1:-1].lower() in FILLERS else " ", plain).split())
-
-
 def written_words(text: str) -> list[str]:
     """Lower-case words without punctuation or numerals."""
-    return _WORD.findall(without_events(text).lower())
+    return _WORD.findall(without_markup(text).lower())
 
 
-def spoken_words(text: str) -> list[str]:
-    """Lower-case words with numbers, signs and common abbreviations spelled out, and accents removed."""
-    spelled = _NUMERAL.sub(_spell_numeral, without_events(text).lower()).translate(str.maketrans(_SIGNS))
+def spoken_words(text: str, with_unknown: bool = False) -> list[str]:
+    """Lower-case words with numbers, signs and common abbreviations spelled out, and accents removed.
+
+    ``with_unknown`` keeps `UNKNOWN` in the place of speech that was not written down.
+    """
+    text = re.sub(r"(?<=\d)(?=[¼½¾⅓⅔])", " and ", text)
+    plain = without_markup(text, UNKNOWN if with_unknown else " ").lower()
+    plain = _LARGE_SUM.sub(lambda match: f"{match[2]} {_CURRENCIES[match[1]]}s", plain)
+    plain = _FRACTION.sub(_spell_fraction, _MEASURE.sub(_spell_unit, plain))
+    spelled = _NUMERAL.sub(_spell_numeral, plain).translate(str.maketrans(_SIGNS))
     unaccented = "".join(c for c in unicodedata.normalize("NFD", spelled) if not unicodedata.combining(c))
-    return [part for word in _WORD.findall(unaccented) for part in _ABBREVIATIONS.get(word, word).split()]
+    words = re.findall(f"{UNKNOWN}|{_WORD.pattern}", unaccented)
+    return [part for word in words for part in _ABBREVIATIONS.get(word, word).split()]
+
+
+def _spell_unit(match: re.Match[str]) -> str:
+    unit, *rest = _UNITS[match[2]].split()
+    return " ".join([match[1], unit if match[1] == "1" else "feet" if unit == "foot" else unit + "s", *rest])
+
+
+def _spell_fraction(match: re.Match[str]) -> str:
+    """Only for the usual fractions: 9/11 and 24/7 are read as two numbers."""
+    above, below = int(match[1]), int(match[2])
+    if not 0 < above < below or not (below <= 10 or below in (16, 32)):
+        return match[0]
+    part = {2: "half", 4: "quarter"}.get(below) or num2words(below, to="ordinal")
+    return f" {num2words(above)} {part}{'s' if above > 1 else ''} "
 
 
 def _spell_numeral(match: re.Match[str]) -> str:

@@ -21,6 +21,27 @@ def read(folder: Folder) -> list[Utterance]:
     return utterances
 
 
+def read_spontaneous(folder: Folder) -> list[Utterance]:
+    """``audios/``, and one TSV file with a column for the split."""
+    utterances = []
+    for table in folder.named(r"ss-corpus.*\.tsv"):
+        rows = read_delimited(table, HEADERS["path"])
+        utterances += from_spontaneous_table(rows, table) if is_spontaneous(rows) else []
+    return utterances
+
+
+def is_spontaneous(rows: list[Row]) -> bool:
+    return bool(rows) and {"client_id", "audio_file", "transcription"} <= rows[0].cells.keys()
+
+
+def from_spontaneous_table(rows: list[Row], table: Path) -> list[Utterance]:
+    for row in rows:
+        row.cells["question"] = row.cells.pop("prompt", None)  # here no voice to imitate
+        if row.cells.get("split") == "unassigned":
+            del row.cells["split"]
+    return from_rows(rows, [table.parent / "audios", table.parent])
+
+
 def is_common_voice(rows: list[Row]) -> bool:
     return bool(rows) and {"client_id", "path", "sentence"} <= rows[0].cells.keys()
 

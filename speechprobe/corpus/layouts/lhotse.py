@@ -40,10 +40,15 @@ def from_manifest(rows: list[Row], path: Path, allow_commands: bool) -> list[Utt
         if partner == path or not partner.exists():
             raise InputError(f"{path} holds Lhotse supervisions; their recordings manifest must lie beside it.")
         recordings = {row.cells.get("id"): row.cells for row in read_json(partner)}
-    utterances = []
+    utterances, seen = [], set()
     for place, cells in rows:
         try:
             for recording, span in _spans(cells, recordings, place):
+                # A supervision that reaches into several cuts of a recording is listed in each.
+                identity = (recording.get("id"), span["id"], round(span["start"], 3), round(span["duration"], 3))
+                if "recording" in cells and identity in seen:
+                    continue
+                seen.add(identity)
                 source, channel = _source(recording, span.get("channel"), path, allow_commands, place)
                 audio = segment(source, span["start"], span["start"] + span["duration"], place, channel)
                 speaker, text, language = (as_text(span.get(key)) for key in ("speaker", "text", "language"))

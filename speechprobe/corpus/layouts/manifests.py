@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from speechprobe.corpus.folder import Folder, recipe_bases
-from speechprobe.corpus.layouts import common_voice, lhotse, parquet
+from speechprobe.corpus.layouts import common_voice, lhotse, ljspeech, parquet
 from speechprobe.corpus.manifest import HEADERS, from_rows, name_by_audio
 from speechprobe.corpus.records import Utterance
 from speechprobe.corpus.tables import find_header, read_delimited, read_json
@@ -22,7 +22,11 @@ def read_file(path: Path, allow_commands: bool = False) -> list[Utterance]:
             return lhotse.from_manifest(rows, path, allow_commands)
         is_nemo = bool(rows) and "audio_filepath" in rows[0].cells
         return from_rows(rows, recipe_bases(path.parent) if is_nemo else [path.parent])
+    if path.suffix.lower() in (".txt", ".csv") and (listed_with_bars := ljspeech.read_list(path, Folder(path.parent))):
+        return listed_with_bars
     rows = read_delimited(path, HEADERS["path"])
+    if common_voice.is_spontaneous(rows):
+        return common_voice.from_spontaneous_table(rows, path)
     return common_voice.from_table(rows, path) if common_voice.is_common_voice(rows) else from_rows(rows, [path.parent])
 
 

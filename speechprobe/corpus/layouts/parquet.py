@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from speechprobe.corpus.folder import Folder
 from speechprobe.corpus.manifest import HEADERS, as_text, from_rows
-from speechprobe.corpus.records import Utterance
+from speechprobe.corpus.records import MOST_UTTERANCES, Utterance, too_many
 from speechprobe.corpus.sources import ParquetCell
 from speechprobe.corpus.tables import Row
 from speechprobe.errors import InputError, first_line
@@ -26,6 +26,8 @@ def read(folder: Folder) -> list[Utterance]:
 
 def read_file(path: Path) -> list[Utterance]:
     table = _open(path)
+    if table.metadata.num_rows > MOST_UTTERANCES:
+        raise too_many(path)
     column = _audio_column(table)
     records = table.read([name for name in table.schema_arrow.names if name != column]).to_pylist()
     features = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
@@ -38,11 +40,16 @@ def read_file(path: Path) -> list[Utterance]:
         return from_rows(rows, [path.parent])
     sizes = [table.metadata.row_group(group).num_rows for group in range(table.num_row_groups)]
     cells = [ParquetCell(path, column, group, row) for group, size in enumerate(sizes) for row in range(size)]
-    names = [(cell or {}).get("path") for cell in table.read([f"{column}.path"])[column].to_pylist()]
-    stems = [Path(name).stem if name else None for name in names]
+    has_paths = "path" in [part.name for part in table.schema_arrow.field(column).type]
+    paths = table.read([f"{column}.path"])[column].to_pylist() if has_paths else [None] * len(cells)
+    stems = [Path(cell["path"]).stem if cell and cell["path"] else None for cell in paths]
     distinct = all(stems) and len(set(stems)) == len(stems)
+    ids = [name for record in records if (name := as_text(record.get("id")))]
+    ids_recur = len(set(ids)) < len(ids)
     for number, (record, cell) in enumerate(zip(records, cells, strict=True)):
         record[column] = cell
+        if ids_recur:  # as in FLEURS, where the id names the sentence
+            record.setdefault("sentence_id", record.pop("id"))
         record["id"] = as_text(record.get("id")) or (stems[number] if distinct else f"{path.stem}/{number}")
     return from_rows(
         rows, [path.parent], {**HEADERS, "path": (column.lower(),), "text": (*HEADERS["text"], "sentence")}
@@ -65,5 +72,6 @@ def _open(path: Path) -> Any:
 
 def _audio_column(table: Any) -> str | None:
     structs = [field for field in table.schema_arrow if pyarrow.types.is_struct(field.type)]
-    names = [field.name for field in structs if {"bytes", "path"} <= {part.name for part in field.type}]
+    parts = {field.name: {part.name for part in field.type} for field in structs}
+    names = [name for name in parts if {"bytes", "path"} <= parts[name] or {"array", "sampling_rate"} <= parts[name]]
     return "audio" if "audio" in names else next(iter(names), None)

@@ -2,16 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from speechprobe.corpus.alignment.textgrids import read_alignment, read_tiers, tier_role
+import numpy as np
+
+from speechprobe.corpus.alignment.textgrids import read_alignment
+from speechprobe.corpus.alignment.tiers import Tiers, aligned_tiers, read_grid, turn_tiers
 from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.folder import SPLIT_NAMES, Folder, default_ids, read_transcript
 from speechprobe.corpus.records import SplitName, Utterance
 from speechprobe.errors import InputError, Unusable
 from speechprobe.progress import log
+
+_TURNS_HEARD = 20
+_CLEARLY_LOUDER = 4  # 6 dB
 
 
 def read(folder: Folder) -> list[Utterance]:
@@ -28,7 +35,7 @@ def read(folder: Folder) -> list[Utterance]:
             name,
             Audio(file),
             folders[0] if folders else None,
-            _transcript(folder.existing(file.with_suffix(".lab"), file.with_suffix(".txt"))),
+            _transcript(folder.existing(file.with_suffix(suffix)) for suffix in (".lab", ".txt")),
             next(filter(None, map(_split_named, parts)), None),
             alignment=folder.existing(file.with_suffix(".TextGrid")),
             labels={"label": folders[-1]} if folders else {},
@@ -39,7 +46,7 @@ def read(folder: Folder) -> list[Utterance]:
 
 def read_files(files: Sequence[Path]) -> list[Utterance]:
     """Loose files, with the transcripts beside them."""
-    texts = (next(filter(Path.is_file, (f.with_suffix(".lab"), f.with_suffix(".txt"))), None) for f in files)
+    texts = (filter(Path.is_file, (file.with_suffix(".lab"), file.with_suffix(".txt"))) for file in files)
     named = zip(files, default_ids(files), texts, strict=True)
     return [Utterance(name, Audio(file), text=_transcript(text)) for file, name, text in named]
 
@@ -49,9 +56,9 @@ def _split_named(folder: str) -> SplitName | None:
     return SPLIT_NAMES.get(re.sub(r"[-_ ]?(set|data|audio|wavs?|clips|files)$|^(audio|wavs?)[-_ ]", "", folder.lower()))
 
 
-def _transcript(path: Path | None) -> str | None:
+def _transcript(candidates: Iterable[Path | None]) -> str | None:
     try:
-        return read_transcript(path)
+        return next(filter(None, map(read_transcript, candidates)), None)
     except InputError as error:
         log.warning("%s Until then its utterance has no transcript.", error)
         return None
@@ -60,24 +67,48 @@ def _transcript(path: Path | None) -> str | None:
 def _with_textgrid(utterance: Utterance, grid: Path) -> Iterator[Utterance]:
     """A TextGrid is an alignment; or, without word and phone tiers, a transcript with a tier for each speaker."""
     try:
-        tiers = read_tiers(grid)[0]
-        if any(map(tier_role, tiers)):
+        tiers = read_grid(grid).tiers
+        if aligned_tiers(tiers):
             words = [] if utterance.text else read_alignment(grid, utterance.speaker)[0].words
             yield replace(utterance, text=utterance.text or " ".join(word.label for word in words) or None)
             return
     except Unusable:  # reported with its reason when alignments are read
         yield utterance
         return
+    tiers = turn_tiers(tiers)
     turns = sorted((turn, speaker) for speaker, tier in tiers.items() for turn in tier)
     if utterance.text or not turns:
         yield replace(utterance, alignment=None)
         return
+    channels = _channels(utterance.audio, tiers)
     for number, ((start, end, text), speaker) in enumerate(turns, 1):
         yield replace(
             utterance,
             id=f"{utterance.id}_{number:03d}" if len(turns) > 1 else utterance.id,
-            audio=replace(utterance.audio, start=start, end=end),
-            speaker=speaker if len(tiers) > 1 else utterance.speaker or speaker,
+            audio=replace(utterance.audio, start=max(start, 0), end=end, channel=channels.get(speaker)),
+            speaker=speaker if len(tiers) > 1 else utterance.speaker or speaker or None,
             text=" ".join(text.split()),
             alignment=None,
         )
+
+
+def _channels(audio: Audio, tiers: Tiers) -> dict[str, int]:
+    """In a dialogue on several channels, each speaker's own: the one that is clearly loudest when they speak alone.
+
+    Where no one ever speaks alone, the first half of the tiers gets the first channel, as in the Montreal Forced Aligner.
+    """
+    channels = {}
+    for position, (speaker, turns) in enumerate(tiers.items() if len(tiers) > 1 else ()):
+        others = np.array([turn[:2] for name in tiers if name != speaker for turn in tiers[name]]).reshape(-1, 2)
+        alone = (turn for turn in turns if not ((others[:, 0] < turn.end) & (others[:, 1] > turn.start)).any())
+        heard = list(islice(alone, _TURNS_HEARD))
+        try:
+            parts = [replace(audio, start=max(turn.start, 0), end=turn.end) for turn in heard or turns[:1]]
+            powers = np.sum([part.channel_powers() for part in parts], 0, keepdims=True).ravel()
+        except Unusable:  # reported with its reason when the audio is checked
+            return {}
+        if heard and len(powers) > 1 and powers.max() > _CLEARLY_LOUDER * np.sort(powers)[-2]:
+            channels[speaker] = int(powers.argmax())
+        elif not heard and len(powers) == 2 and len(tiers) % 2 == 0:
+            channels[speaker] = 2 * position // len(tiers)
+    return channels

@@ -18,7 +18,8 @@ class TorchEncoder(Encoder):
     module : torch.nn.Module
         Takes a (1, samples) waveform, or what ``preprocess`` makes of one.
     layers : list or dict
-        Submodules by their dotted names, or a dict from layer names to them. Each gives (1, frames, width).
+        Submodules by their dotted names, or a dict from layer names to them. Each gives (1, frames, width) or
+        (frames, 1, width).
     sample_rate : int
         The rate that the module expects.
     name : str, optional
@@ -57,7 +58,10 @@ class TorchEncoder(Encoder):
         window_seconds: float = WINDOW_SECONDS,
     ):
         self.name, self.preprocess, self.window_seconds = name or type(module).__name__, preprocess, window_seconds
-        copied = copy.deepcopy(module).cpu()
+        # The older weight_norm leaves computed tensors on its modules, and deepcopy refuses those.
+        attributes = (value for part in module.modules() for value in vars(part).values())
+        computed = {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
+        copied = copy.deepcopy(module, computed).cpu()
         submodules = dict(copied.named_modules(remove_duplicate=False))
         taps = []
         for layer, path in layers.items() if isinstance(layers, Mapping) else zip(layers, layers, strict=True):

@@ -14,6 +14,7 @@ import numpy as np
 
 from speechprobe.errors import SpeechprobeError
 
+RESOLVED_ON = "2026-12-31"  # later releases are not used, so that a score does not depend on the day of installation
 _PYTHON = "3.11"  # the one release that all the makers' pins allow
 
 
@@ -25,6 +26,7 @@ class Isolated:
 
         self._command = [
             *(uv.find_uv_bin(), "run", "--isolated", "--no-project", "--python", _PYTHON),
+            f"--exclude-newer={RESOLVED_ON}",
             *(f"--with={requirement}" for requirement in ("numpy", *requirements)),
             *("python", "-I", str(Path(__file__).with_name("serve.py")), str(adapter), device),
             json.dumps({name: str(path.absolute()) for name, path in files.items()}),

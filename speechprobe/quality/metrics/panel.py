@@ -130,6 +130,8 @@ def _with_recogniser(metric: Metric, asr: PathLike) -> Metric:
     files = dict.fromkeys(
         file.name for file in sorted(found.path.iterdir()) if file.suffix in (".json", ".safetensors", ".bin")
     )
+    if "tokenizer.json" not in files and not ("vocab.json" in files and (found.path / "merges.txt").exists()):
+        raise InputError(f"{found.name} has no tokenizer. Copy tokenizer.json into it from the Whisper it began as.")
     return replace(metric, weights=(Weights(found.name, f"folder:{found.path}", files),))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from speechprobe.errors import InputError, Unusable, UnusableNow, first_line, listed
 from speechprobe.quality.metrics.definition import Metric
-from speechprobe.quality.metrics.isolation import Isolated
+from speechprobe.quality.metrics.isolation import RESOLVED_ON, Isolated
 from speechprobe.quality.metrics.weights import fetch, present
 from speechprobe.resident import resident
 from speechprobe.storage.digest import digest
@@ -58,13 +58,16 @@ class Scorer:
     def identity(self) -> dict[str, Any]:
         """Everything but the audio that a result depends on."""
         metric = self.metric
+        packages: Any = [*metric.environment, RESOLVED_ON]
+        if not metric.environment:
+            packages = {name: version(name) for name in ("torch", *metric.packages)}
         return {
             "adapter": metric.adapter,
             "version": metric.version,
             "rate": metric.rate,
             "longest": metric.longest,
             "sha256": {name: checksum for name, (_, checksum) in self.files.items()},
-            "packages": list(metric.environment) or {name: version(name) for name in ("torch", *metric.packages)},
+            "packages": packages,
         }
 
     @cached_property

@@ -25,7 +25,7 @@ from speechprobe.storage.digest import file_digest
 from speechprobe.storage.output import OutputFolder
 from speechprobe.storage.shards import Entry
 
-HEARD_DIGITS = 12  # of each training clip's key, which a predictor keeps so that scoring can tell those clips
+HEARD_DIGITS = 12  # of the digest of each training clip, which a predictor keeps so that scoring can tell those clips
 
 
 class SavedPredictor:

@@ -15,6 +15,12 @@ def usual_scale(ratings: pd.Series) -> Scale:
     return next(fitting, (ratings.min(), ratings.max()))
 
 
+def is_on_scale(ratings: pd.Series, scale: Scale) -> bool:
+    """Not if they lie outside it, nor if they all fit a usual scale that is narrower."""
+    narrower = (usual for usual in _USUAL if usual[1] - usual[0] < scale[1] - scale[0])
+    return bool(ratings.between(*scale).all()) and not any(ratings.between(*usual).all() for usual in narrower)
+
+
 def find_scale(ratings: pd.Series, given: Scale | None = None) -> Scale:
     """``given``; or else the first usual scale that nearly all ratings fit, so that the few others show as slips."""
     known = ratings.dropna()

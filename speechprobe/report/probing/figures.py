@@ -12,7 +12,17 @@ from matplotlib.figure import Figure
 from speechprobe.errors import InputError
 from speechprobe.probing.names import BASELINE
 from speechprobe.report.probing.data import METRIC_NAMES, Curve, ProbingTables, layer_order, with_metric, with_scores
-from speechprobe.report.style import INCHES, Width, label_layers, legend_below, line_style, panels, short_layer, styled
+from speechprobe.report.style import (
+    INCHES,
+    Width,
+    label_layers,
+    legend_below,
+    line_style,
+    panels,
+    short_layer,
+    styled,
+    title,
+)
 
 __all__ = ["convolutions", "curves", "heat_map", "losses", "overview", "selection", "similarity"]
 
@@ -413,7 +423,7 @@ def _losses(curve: Curve, width: Width) -> Figure:
             labelspacing=0.2,
             fontsize=6,
         )
-    figure.suptitle(f"{curve.model} on {curve.corpus}", wrap=True)
+    title(figure, f"{curve.model} on {curve.corpus}")
     return figure
 
 
@@ -433,7 +443,7 @@ def _heat_map(curve: Curve, width: Width) -> Figure:
     figure.colorbar(
         mesh, location="bottom", label="R² or accuracy; dot: chosen layer", aspect=40, pad=0.01, extend="min"
     )
-    figure.suptitle(f"{curve.model} on {curve.corpus}", wrap=True)
+    title(figure, f"{curve.model} on {curve.corpus}")
     return figure
 
 

@@ -32,6 +32,8 @@ def load(files: Mapping[str, Path], device: str) -> Callable[[np.ndarray, int], 
 
     def score(samples: np.ndarray, rate: int) -> np.ndarray:
         np.random.seed(0)
-        return model.predict(data=samples, sr=rate, device=device, num_repetitions=_DRAWS, verbose=False)
+        return model.predict(
+            data=samples, sr=rate, device=device, num_repetitions=_DRAWS, remove_silent_section=False, verbose=False
+        )
 
     return score
