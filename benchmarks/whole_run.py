@@ -55,7 +55,7 @@ def cold(data):
             list(map(reference.acoustic_targets, audio))
             for fold in Splitter().split(Grouping.of(UTTERANCES, corpus.column("speaker"), None, None)).folds:
                 for layer in map(np.stack, vectors.to_numpy().T):
-                    for target in targets.loc[:, targets.iloc[fold.train].nunique() > 1].to_numpy().T:
+                    for target in targets.loc[:, targets.iloc[fold.stopping.train].nunique() > 1].to_numpy().T:
                         reference.single_probe(layer, target, *fold.stopping, fold.test)
 
         compare(f"whole run, cold, {UTTERANCES} utterances", measure(plain), ours)
