@@ -79,11 +79,11 @@ def scale(data):
             store, keys = Store.open(Path(folder), "vectors", {}), [f"{row:032x}" for row in range(rows)]
             for start in range(0, rows, 500):  # as many as a shard holds in a long extraction on two cores
                 block = random.standard_normal((500, 1, 768), np.float32)
-                own = keys[start : start + 500]
+                part = keys[start : start + 500]
                 store.add(
                     {
                         key: Entry(arrays={name: v[:, :w] for name, w in widths.items()})
-                        for key, v in zip(own, block, strict=False)
+                        for key, v in zip(part, block, strict=False)
                     }
                 )
             opened = measure(lambda: Store.open(Path(folder), "vectors", {}))

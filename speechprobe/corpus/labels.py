@@ -140,7 +140,9 @@ def averaged(utterances: Sequence[Utterance], column: str | None) -> Sequence[Ut
     if column is None or len({utterance.audio for utterance in utterances}) == len(utterances):
         return utterances
     name = next((name for u in utterances for name in u.labels if name.casefold() == column.casefold()), column)
-    values = read_numbers([u.labels.get(name) for u in utterances], name, [f"utterance {u.id}" for u in utterances])
+    places = [f"utterance {u.id}" for u in utterances]
+    values = read_numbers([u.labels.get(name) for u in utterances], name, places)
+    check_missing_codes(values, name, places)  # a mean would hide one
     rows: dict[Audio, tuple[Utterance, list[float]]] = {}
     for utterance, value in zip(utterances, values.tolist(), strict=True):
         first, ratings = rows.setdefault(utterance.audio, (utterance, []))

@@ -11,7 +11,7 @@ from typing import Any
 import langcodes
 
 from speechprobe.corpus.alignment.dictionary import why_not_english
-from speechprobe.corpus.alignment.markup import without_markup
+from speechprobe.corpus.alignment.markup import with_labels_as_words, without_markup
 from speechprobe.corpus.alignment.words import spoken_words
 from speechprobe.errors import Unusable
 from speechprobe.quality.numerals import spelled_like
@@ -85,12 +85,18 @@ def count_errors(
 
     if unit == "wer" and language in _UNSPACED:
         raise Unusable(f"{language} is written without spaces, so it has a CER and no WER")
-    wanted = normalised(text, language, spellings, beside=transcript)
-    heard = normalised(transcript, language, spellings, beside=text if language == "en" else wanted)
-    if not wanted:
+    process = jiwer.process_words if unit == "wer" else jiwer.process_characters
+    counts = []
+    for reading in (str, with_labels_as_words):  # a label may be mark-up or may have been read aloud
+        wanted = normalised(reading(text), language, spellings, beside=transcript)
+        heard = normalised(reading(transcript), language, spellings, beside=text if language == "en" else wanted)
+        if wanted:
+            edits = process(wanted, heard)
+            wrong = edits.substitutions + edits.deletions
+            counts.append((wrong + edits.insertions, wrong + edits.hits))
+    if not counts:
         raise Unusable("the text has no words")
-    edits = (jiwer.process_words if unit == "wer" else jiwer.process_characters)(wanted, heard)
-    return edits.substitutions + edits.deletions + edits.insertions, edits.hits + edits.substitutions + edits.deletions
+    return min(counts, key=lambda count: count[0])
 
 
 def _cleaned(text: str, language: str) -> str:

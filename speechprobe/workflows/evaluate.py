@@ -6,7 +6,7 @@ from typing import Unpack
 import pandas as pd
 
 from speechprobe.corpus.audio_cache import AudioCache
-from speechprobe.corpus.labels import read_label
+from speechprobe.corpus.ratings import read_ratings
 from speechprobe.corpus.reading import CorpusLike
 from speechprobe.corpus.recordings import Recordings, check_audio
 from speechprobe.corpus.systems import read_systems, voices_to_match
@@ -106,7 +106,7 @@ def evaluate(
     names = [f"column:{label}"] if label else []
     names += as_list(metrics, outputs) or ["default"]
     if label:
-        read_label(systems.corpus, f"{label}:number")  # a mistake in them is reported as such
+        read_ratings(systems.corpus, label)  # a mistake in them is reported as such
     if models and not systems.natural:
         raise InputError("--model measures the distance to natural speech, and there is none. Give it with --natural.")
     cache = AudioCache()

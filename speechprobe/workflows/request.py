@@ -25,7 +25,7 @@ from speechprobe.workflows.arguments import as_list
 _PATHS = (
     "corpus corpora test out export alignments lexicon natural texts prompt predictor predictors sentences runs".split()
 )
-_NOT_THE_STUDY = {"out", "export", "overwrite", "allow_commands", *Resources.__annotations__}
+_NOT_THE_STUDY = {"out", "export", "overwrite", "shard", "allow_commands", *Resources.__annotations__}
 # A study that only adds to one of these lists loses nothing of the earlier one. Each has its default.
 _GROWING = {
     "models": [],

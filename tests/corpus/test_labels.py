@@ -74,3 +74,9 @@ def test_a_column_wins_over_a_family_of_its_name(manifest):
     table["path"] = [manifest.parent / path for path in table["path"]]
     assert list(speechprobe.compute_features(table, "acoustic")) == ["id", "acoustic"]
     assert speechprobe.compute_features(table, "family:acoustic").shape == (2, 10)
+
+
+def test_a_listeners_missing_code_is_not_averaged_in():
+    ratings = pd.DataFrame({"path": ["a.wav", "a.wav", "b.wav", "b.wav"], "mos": [4, -9, 2, 3]})
+    with pytest.raises(InputError, match="mos = -9 looks like a code"):
+        speechprobe.read_corpus(ratings, average="mos")

@@ -55,6 +55,11 @@ def with_plain_apostrophes(text: str) -> str:
     return unicodedata.normalize("NFKC", text.translate(_APOSTROPHES))
 
 
+def with_labels_as_words(text: str) -> str:
+    """The other reading of what looks like a turn label or a leading time, as in "WARNING: hot" and "09:30 sharp"."""
+    return ", " + _NAME_IN_CAPITALS.sub(lambda label: label[0].replace(":", ","), text)
+
+
 def without_markup(text: str, unknown: str = " ") -> str:
     """What was spoken. Speech that was marked but not written down becomes ``unknown``."""
     # Until the end a null character stands for that, since ``unknown`` may itself look like mark-up.

@@ -72,7 +72,7 @@ def _spell_fraction(match: re.Match[str]) -> str:
 def _spell_numeral(match: re.Match[str]) -> str:
     currency, digits, decimals, minutes, ending = match.groups()
     value = int(digits.replace(",", "")[:30])
-    if len(digits) > 15 or (len(digits) > 1 and digits[0] == "0"):
+    if len(digits) > 15 or (len(digits) > 1 and digits[0] == "0" and not minutes):
         words = _spell_digits(digits.replace(",", ""))
     elif ending in ("st", "nd", "rd", "th"):
         words = num2words(value, to="ordinal")
