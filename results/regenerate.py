@@ -4,6 +4,7 @@ DATA holds LibriSpeech/, speechocean762/ and codec_mushra/. With probing-tables.
 named by PROBING_TABLES, the comparison with the paper is rebuilt too.
 """
 
+import json
 import os
 import shutil
 import sys
@@ -21,6 +22,7 @@ from results import against_paper
 from speechprobe.corpus.voices import SYNTHESIS_RATE, load_voice, speak, voice_file
 from speechprobe.report.mos import MosResults
 from speechprobe.report.sheet import write_sheets
+from speechprobe.storage.atomic import write_json
 from speechprobe.storage.sheets import write_csv
 from speechprobe.workflows.demo import SENTENCES
 
@@ -41,6 +43,11 @@ def keep(source, name, patterns):
     for file in (file for pattern in patterns for file in source.glob(pattern) if "_1col" not in file.name):
         (target := HERE / name / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, target)
+        if file.name == "run.json":
+            record = json.loads(file.read_bytes())
+            for run in record.get("runs", [record]):
+                del run["request"], run["working_folder"]  # they name this machine's folders
+            write_json(target, record)
 
 
 def probing(data, scratch):
