@@ -99,10 +99,11 @@ def read_text(path: Path) -> str:
 def _check_size(file: IO[bytes], path: Path) -> None:
     """Counted in passing, so that a file past the limits is never held in memory."""
     size, lines = 0, 0
+    stored_size = path.stat().st_size
     is_json_array = ".json" in path.suffixes  # whose rows may take many lines each
     while block := file.read(1 << 24):
         size, lines = size + len(block), lines + block.count(b"\n")
-        if size > LARGEST_TEXT_FILE:
+        if max(size, stored_size) > LARGEST_TEXT_FILE:
             raise InputError(f"{path} holds more than {LARGEST_TEXT_FILE >> 30} GB, the limit. Divide it.")
         if lines > MOST_UTTERANCES + (path.suffix.lower() in (".csv", ".tsv")) and not is_json_array:
             raise too_many(path)

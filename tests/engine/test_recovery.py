@@ -76,7 +76,8 @@ def test_a_full_disk_ends_the_run_cleanly_and_loses_nothing_finished(
     with monkeypatch.context() as full:
         full.setattr(Path, "write_bytes", write_half)
         status, _, errors = cli("extract", manifest, "--model", model, "--cache", tmp_path, "--quiet")
-    assert (status, errors) == (1, "speechprobe: [Errno 28] No space left on device\n")
+    assert (status, errors.count("\n")) == (1, 1)
+    assert errors.startswith(f"speechprobe: [Errno 28] No space left on device: '{tmp_path}")
     assert not list(tmp_path.rglob("*.partial"))
     extracted.clear()
     resumed = speechprobe.embed(manifest, model, cache=tmp_path)

@@ -23,6 +23,7 @@ def planted(random, signal, noise, width=32):
 
 
 @PROBES
+@pytest.mark.slow
 def test_a_planted_layer_is_found_with_its_twin_and_the_rest_are_flagged(probe):
     random = np.random.default_rng(0)
     signal, seconds = random.normal(size=360), random.uniform(1, 9, 360)
@@ -73,6 +74,7 @@ def test_a_label_that_is_random_per_speaker_cannot_be_read_from_the_speakers_ide
 
 @PROBES
 @pytest.mark.parametrize("test", [None, SPEAKERS >= 24])
+@pytest.mark.slow
 def test_a_text_target_cannot_be_won_by_memorising_shared_sentences(probe, test):
     random = np.random.default_rng(0)
     sentences = np.tile(np.arange(12), 30) + 12 * (SPEAKERS % 3)
@@ -206,6 +208,7 @@ def test_a_class_of_four_percent_is_found_and_judged_by_balanced_accuracy(probe)
 
 
 @pytest.mark.parametrize("speakers", [6, 10])
+@pytest.mark.slow
 def test_a_class_that_is_random_per_speaker_scores_chance_with_one_speaker_left_out(speakers):
     owner, scores = np.repeat(np.arange(speakers), 8), []
     for seed in range(12):
@@ -218,6 +221,7 @@ def test_a_class_that_is_random_per_speaker_scores_chance_with_one_speaker_left_
     assert 0.35 < pd.concat(scores)["score"].mean() < 0.65
 
 
+@pytest.mark.slow
 def test_sentences_are_held_out_only_for_the_targets_that_they_predict():
     random = np.random.default_rng(0)
     speakers, sentences = np.divmod(np.arange(240), 24)

@@ -49,6 +49,7 @@ def test_reading_options_and_thresholds_take_effect(manifest, model):
         speechprobe.embed(manifest, model, limits=3)
 
 
+@pytest.mark.slow
 def test_a_run_can_be_repeated_from_its_record(manifest, model, cli, tmp_path, monkeypatch):
     monkeypatch.setattr("speechprobe.report.publishing.write_figures", lambda *_: None)
     monkeypatch.chdir(manifest.parent)

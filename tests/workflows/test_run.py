@@ -45,6 +45,7 @@ def test_the_main_job_on_real_speech(data, checkpoint, model, cli, tmp_path):
     assert (tmp_path / "tables/against_text_model.tex").exists()
 
 
+@pytest.mark.slow
 def test_a_second_run_computes_nothing(manifest, model, cli, tmp_path, monkeypatch):
     arguments = (
         "run",
@@ -173,6 +174,7 @@ def test_names_that_look_like_mathematics(manifest, model, tmp_path):
     assert (tmp_path / "out/figures/overview.pdf").exists()
 
 
+@pytest.mark.slow
 def test_all_of_a_span_family_and_no_english_word_lists_for_other_languages(manifest, model, tmp_path):
     table = pd.read_csv(manifest).head(16)
     for number, path in enumerate(table["path"]):
