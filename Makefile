@@ -10,7 +10,7 @@ test: .venv/dev
 	$(BIN)/pytest
 
 quick: .venv/dev
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --ignore tests/extract --ignore tests/workflows
 
 lint: .venv/dev
 	$(BIN)/ruff check .
