@@ -6,26 +6,89 @@ through private operators, so this file is the only one that names them, and eac
 
 import functools
 import os
-from collections.abc import Iterator
+import platform
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from speechprobe.errors import InputError, first_line
+from speechprobe.errors import InputError, first_line, is_out_of_memory, plural
+from speechprobe.progress import log
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_FIRST_SOUND_MACOS = (15, 1)  # before it, MPS refuses a convolution with over 65,536 output steps
 
 
 def choose_device(name: str | None = None) -> str:
-    """``name`` if it works here; by default CUDA, then MPS, then the CPU."""
-    if name in (None, "auto"):
-        return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    """``name`` if it works here; by default CUDA, then MPS, then the CPU. Of several GPUs, the calling thread's."""
+    device = _working_device(name)
+    return f"cuda:{torch.cuda.current_device()}" if gpus_of(name) > 1 else device
+
+
+def gpus_of(name: str | None) -> int:
+    """How many CUDA devices a choice of device stands for."""
+    device = _working_device(name)
+    return torch.cuda.device_count() if device == "cuda" else int(device.startswith("cuda"))
+
+
+def describe_device(name: str | None) -> str:
+    """In words, for the user."""
+    device = _working_device(name)
+    if gpus := gpus_of(name):
+        return f"{device} ({plural(gpus, 'GPU')}: {torch.cuda.get_device_name(device)})"
+    return "the CPU" if device == "cpu" else device
+
+
+def batches_on(device: str) -> bool:
+    """A CPU gains little from batches, and without them its results are the same to the last bit in any company."""
+    return device.startswith("cuda")
+
+
+@functools.cache
+def _working_device(name: str | None) -> str:
+    if name not in (None, "auto"):
+        if fault := _fault_of(name):
+            raise InputError(f"Device {name!r} is not available here ({fault}). Try --device cpu.")
+        return name
+    macos = tuple(int(part) for part in platform.mac_ver()[0].split(".") if part)
+    has_mps = torch.backends.mps.is_available() and macos >= _FIRST_SOUND_MACOS
+    best = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
+    if fault := _fault_of(best):  # such as a card for which this build of PyTorch has no kernels
+        log.warning("Note: %s is present but does not work (%s), so the CPU is used.", best, fault)
+        return "cpu"
+    return best
+
+
+def _fault_of(device: str) -> str | None:
     try:
-        torch.zeros(1, device=name).cpu()
+        (torch.ones(1, device=device) + 1).cpu()
     except Exception as error:  # the type differs by backend and build
-        raise InputError(f"Device {name!r} is not available here ({first_line(error)}). Try --device cpu.") from error
-    return str(name)
+        return first_line(error)
+    return None
+
+
+def free_device_memory(device: str) -> None:
+    """Give back what the device's allocator holds. On MPS that includes a compiled graph for each length of input."""
+    if device != "cpu":
+        torch.get_device_module(device).empty_cache()
+
+
+def in_shrinking_batches(
+    work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], device: str
+) -> list[Result]:
+    """The results of ``work`` on all the items at once, or on halves of them wherever the device's memory runs out."""
+    try:
+        return work(items)
+    except RuntimeError as error:
+        if len(items) == 1 or not is_out_of_memory(error):
+            raise
+    free_device_memory(device)  # only here, outside the handler, has the failed attempt let go of its tensors
+    halves = items[: len(items) // 2], items[len(items) // 2 :]
+    return [result for half in halves for result in in_shrinking_batches(work, half, device)]
 
 
 @contextmanager
@@ -43,6 +106,9 @@ def full_float32() -> None:
     """Turn off TF32, which cuDNN uses by default and which keeps only ten bits of each factor."""
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
+    # Those two leave convolutions and LSTMs to a global setting, which transformers' trainer changes.
+    cudnn: Any = torch.backends.cudnn
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
 
 
 @functools.cache
@@ -68,11 +134,9 @@ def has_slow_mkl() -> bool:
     return torch.backends.mkl.is_available() and "intel" not in torch.cpu.get_capabilities().get("cpu_name", "").lower()
 
 
-def has_bfloat16(device: str) -> bool:
-    """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
-    if device == "cpu":
-        return has_onednn() and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
-    return device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Emulated, it is slower than float32."""
+    return has_onednn() and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
 def pack(weight: Tensor) -> Tensor:

@@ -53,6 +53,14 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch raises a RuntimeError for that, which is of a class of its own only on CUDA."""
+    words = f"{type(error).__name__} {error}" if isinstance(error, RuntimeError) else ""
+    return isinstance(error, MemoryError) or any(
+        sign in words for sign in ("OutOfMemoryError", "out of memory", "can't allocate memory")
+    )
+
+
 def check_known(what: str, names: Iterable[str], known: Iterable[str]) -> None:
     """Raise `unknown` for the first of ``names`` that is not among ``known``."""
     choices = list(known)

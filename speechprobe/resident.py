@@ -1,4 +1,4 @@
-"""The one model that a process keeps loaded, which its threads share."""
+"""The one model that a process keeps loaded on each device, which its threads share."""
 
 import gc
 import threading
@@ -7,20 +7,22 @@ from typing import Any, TypeVar
 
 Model = TypeVar("Model")
 _lock = threading.RLock()
-_loaded: dict[Hashable, Any] = {}
+_loaded: dict[str, tuple[Hashable, Any]] = {}
 
 
-def resident(key: Hashable, load: Callable[[], Model]) -> Model:
-    """The model that ``key`` stands for. Any other is dropped before it is loaded."""
+def resident(key: Hashable, device: str, load: Callable[[], Model]) -> Model:
+    """The model that ``key`` stands for. Any other on that device is dropped before it is loaded."""
     with _lock:
-        if key not in _loaded:
-            release()
-            _loaded[key] = load()
-        return _loaded[key]
+        if device in _loaded and _loaded[device][0] != key:
+            del _loaded[device]
+            gc.collect()  # hooks tie a model into cycles, which would keep it in memory beside the next
+        if device not in _loaded:
+            _loaded[device] = key, load()
+        return _loaded[device][1]
 
 
 def release() -> None:
     with _lock:
         if _loaded:
             _loaded.clear()
-            gc.collect()  # hooks tie a model into cycles, which would keep it in memory beside the next
+            gc.collect()

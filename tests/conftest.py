@@ -11,7 +11,8 @@ import torch
 from hypothesis import settings
 
 from speechprobe.cli.main import main
-from tests import builders
+from speechprobe.resident import release
+from tests import builders, pretend_gpu
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -50,6 +51,14 @@ def model(checkpoint):
 @pytest.fixture(scope="session")
 def manifest(tmp_path_factory):
     return builders.voiced_corpus(tmp_path_factory.mktemp("voices"))
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The GPU's code paths, with its rules about devices, on the CPU."""
+    with pretend_gpu.install(monkeypatch):
+        yield
+    release()
 
 
 @pytest.fixture

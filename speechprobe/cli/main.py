@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import speechprobe
 from speechprobe.cli.parser import build_parser
-from speechprobe.errors import InputError, SpeechprobeError
+from speechprobe.errors import InputError, SpeechprobeError, is_out_of_memory
 from speechprobe.progress import log
 
 
@@ -37,8 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (SpeechprobeError, OSError) as error:
         print(f"speechprobe: {' '.join(str(error).split())}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except MemoryError:
-        print("speechprobe: out of memory. Try fewer --jobs, a --limit, or shorter utterances.", file=sys.stderr)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        advice = "Try fewer --jobs, a --limit, shorter utterances, or --device cpu."
+        print(f"speechprobe: out of memory. {advice}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("speechprobe: stopped. Finished work is cached; the same command continues from there.", file=sys.stderr)

@@ -45,7 +45,7 @@ class Job:
         self.workers = Workers(jobs, ray, device)
         self.notes: list[str] = []
         self.devices_used: set[str] = set()  # by this job or by the one that filled the cache
-        self._announced = 0
+        self._announced, self._named_device = 0, False
         self._skips: dict[Skip, None] = {}
 
     def __enter__(self) -> Self:
@@ -62,6 +62,14 @@ class Job:
         from speechprobe.compute import choose_device
 
         return choose_device(None if self.on_cluster else self.asked_device)
+
+    def announce_device(self) -> None:
+        """Say once where the work runs."""
+        from speechprobe.compute import describe_device
+
+        if not self._named_device:
+            log.info("Computing on %s.", "the cluster" if self.on_cluster else describe_device(self.asked_device))
+            self._named_device = True
 
     def note(self, message: str) -> None:
         """For the report, and for the terminal once the work begins: a mistake should be the only line."""

@@ -1,5 +1,6 @@
 """One cached step: compute what the cache lacks, save it as it comes, and repair damage when it is met."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,22 +14,25 @@ import psutil
 
 from speechprobe.engine.job import Job
 from speechprobe.engine.workers import Needs
-from speechprobe.errors import Unusable, UnusableNow
+from speechprobe.errors import Unusable, UnusableNow, is_out_of_memory
 from speechprobe.progress import bar
 from speechprobe.storage.cache import Store
 from speechprobe.storage.shards import DamagedShard, Entry
 
 Result = TypeVar("Result")
 _LARGEST_SHARD = 256 << 20
-_DEVICE_BATCH = 32
+_FEEDING_THREADS = 12  # for each GPU; one thread decodes about a tenth of what it can take
 _MEMORY_OF_A_PASS = 3 << 29
+_TASKS_BETWEEN_CLEARINGS = 32
+_tasks_on_mps = itertools.count(1)
 
 
 @dataclass(frozen=True)
 class Step:
     """``recipe`` holds everything but the item that ``task``'s result depends on. ``label`` is only shown.
 
-    ``together`` may do for several items what ``task`` does for one, and give each one's entry or failure.
+    ``together`` may do for several items what ``task`` does for one, and give each one's entry or failure. On a GPU
+    it gets ``device_batch`` items at a time, in the order of ``size``, which takes an item's id.
     """
 
     kind: str
@@ -37,6 +41,8 @@ class Step:
     task: Callable[[Any], Entry]
     needs: Needs
     together: Callable[[Sequence[Any]], Sequence[Entry | Unusable]] | None = None
+    size: Callable[[Any], float] | None = None
+    device_batch: int = 1
 
 
 class Stage:
@@ -85,12 +91,14 @@ class Stage:
         missing = [key for key in ids_by_key if key not in self._store and key not in self._passing_failures]
         if not missing:
             return
+        if size := self._step.size:  # the largest first, so that no worker is left with a long one at the end
+            missing.sort(key=lambda key: -size(ids_by_key[key]))
         needs = self._needs_for(len(missing))
         starts = range(0, len(missing), needs.batch)
         batches = (
             [(key, self._items[ids_by_key[key]]) for key in missing[start : start + needs.batch]] for start in starts
         )
-        attempt = partial(_attempt, self._step, self._job.asked_device)
+        attempt = partial(_attempt, replace(self._step, size=None), self._job.asked_device)
         results = self._job.workers.map(attempt, batches, len(starts), needs)
         writer = _Writer(self._store)
         with bar(self._step.label, len(missing)) as progress, closing(writer), closing(results):  # type: ignore[type-var]
@@ -105,12 +113,18 @@ class Stage:
     def _needs_for(self, count: int) -> Needs:
         """The step's needs on this device, with batches small enough that each worker gets several."""
         needs, jobs = self._step.needs, self._job.workers.jobs
+        if needs.torch:
+            self._job.announce_device()
         if needs.torch and self._job.device != "cpu":
-            # A few threads overlap decoding with a CUDA device's work. MPS is not safe to share.
-            feeding = 4 if self._job.device.startswith("cuda") else 1
-            needs = replace(needs, at_once=min(needs.at_once or jobs, feeding))
-            if self._step.together:
-                needs = replace(needs, batch=_DEVICE_BATCH)
+            from speechprobe.compute import gpus_of
+
+            # Several threads overlap decoding with a CUDA device's work. MPS is not safe to share.
+            gpus = gpus_of(None if self._job.on_cluster else self._job.asked_device)
+            feeding = gpus * (_FEEDING_THREADS if self._step.together else 4)
+            at_once = min(needs.at_once or jobs, feeding or 1)
+            if gpus and self._step.together:
+                return replace(needs, at_once=at_once, gpus=gpus, batch=min(self._step.device_batch, -(-count // gpus)))
+            needs = replace(needs, at_once=at_once, gpus=gpus)
         workers = min(jobs, needs.at_once or jobs)
         return replace(needs, batch=min(needs.batch, math.ceil(count / (4 * workers))))
 
@@ -134,8 +148,14 @@ def result_or_failure(work: Callable[..., Result], *arguments: Any) -> Result | 
         return work(*arguments)
     except Unusable as error:
         return error
-    except MemoryError:
-        return UnusableNow("out of memory; cut it into shorter utterances with start and end")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        return out_of_memory()
+
+
+def out_of_memory() -> UnusableNow:
+    return UnusableNow("out of memory; cut it into shorter utterances with start and end, or give --device cpu")
 
 
 def _attempt(step: Step, asked_device: str | None, batch: Sequence[tuple[str, Any]]) -> list[tuple[str, Entry, bool]]:
@@ -144,9 +164,11 @@ def _attempt(step: Step, asked_device: str | None, batch: Sequence[tuple[str, An
     outcomes = step.together(items) if step.together else [result_or_failure(step.task, item) for item in items]
     device = None
     if step.needs.torch:
-        from speechprobe.compute import choose_device
+        from speechprobe.compute import choose_device, free_device_memory
 
         device = choose_device(asked_device)
+        if device == "mps" and next(_tasks_on_mps) % _TASKS_BETWEEN_CLEARINGS == 0:
+            free_device_memory(device)
     results = []
     for key, outcome in zip(keys, outcomes, strict=True):
         if isinstance(outcome, Unusable):

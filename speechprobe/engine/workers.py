@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -35,6 +35,7 @@ class Needs:
     torch: bool = False
     at_once: int | None = None
     batch: int = 1
+    gpus: int = 0  # the threads take these CUDA devices in turn
     local: bool = False  # writes to this machine, so never goes to a cluster
 
 
@@ -58,7 +59,7 @@ class Workers:
             yield from self._on_cluster(task, iter(items), needs)
         elif needs.worth_a_process is None:
             at_once = min(self.jobs, count, needs.at_once or self.jobs)
-            with _threads(at_once, self.jobs // at_once if needs.torch else None) as executor:
+            with _threads(at_once, self.jobs // at_once if needs.torch else None, needs.gpus) as executor:
                 yield from _as_finished(executor, task, iter(items), at_once + 1)
         elif self.jobs == 1 or count * needs.batch < needs.worth_a_process:
             yield from map(task, items)
@@ -127,8 +128,8 @@ def _as_finished(executor: Executor, task: Callable[[Any], Any], items: Iterator
 
 
 @contextmanager
-def _threads(count: int, torch_threads: int | None) -> Iterator[Executor]:
-    stop = threading.Event()
+def _threads(count: int, torch_threads: int | None, gpus: int) -> Iterator[Executor]:
+    stop, turns = threading.Event(), cycle(range(gpus))
 
     def prepare() -> None:
         stop_signal.set(stop)
@@ -137,6 +138,8 @@ def _threads(count: int, torch_threads: int | None) -> Iterator[Executor]:
 
             torch.get_num_threads()  # a thread's first call would otherwise reset it to the process's latest setting
             torch.set_num_threads(torch_threads)
+            if gpus > 1:
+                torch.cuda.set_device(next(turns))
 
     with ExitStack() as cleanup:
         if torch_threads:

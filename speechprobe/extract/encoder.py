@@ -1,6 +1,7 @@
 """`Encoder`: a model, its preprocessing, and the named places where its states are read."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,10 +20,13 @@ from speechprobe.corpus.audio import downmix
 from speechprobe.corpus.sources import Samples, as_array
 from speechprobe.errors import InputError, SpeechprobeError, Unusable, check_known, listed
 from speechprobe.extract.layers import Layer
+from speechprobe.extract.padding import Padding, padded_as
 from speechprobe.progress import stop_if_asked
 from speechprobe.storage.digest import digest
 
 WINDOW_SECONDS = 40  # above LibriSpeech's longest utterance, so that its utterances are heard whole
+BATCH_SECONDS = 400
+_TOKENS_AS_A_SECOND = 50
 _MEASURING_STEP = 30720  # samples; a multiple of every usual hop
 
 Signal = np.ndarray | str
@@ -49,9 +53,11 @@ class Window(NamedTuple):
 
 @dataclass
 class _Pass:
+    """``receive`` takes a layer's name and its (rows, frames, width) states."""
+
     wanted: set[str]
     receive: Callable[[str, Tensor], None]
-    frames: int | None
+    rows: int
     calls: dict[Any, int] = field(default_factory=lambda: defaultdict(int))
 
 
@@ -72,7 +78,9 @@ class Encoder:
     window_seconds: float = WINDOW_SECONDS
     shareable = True  # threads may run the model at the same time
     tunable = True
-    windows_a_pack = 1  # on a GPU; see `packing`
+    batch_seconds = 0.0  # of padded input in one pass. With 0, each window runs alone
+    batch_margin = 0  # the spare input that each row of a batch needs after it. A shorter window runs alone
+    time_axis = -1  # of the model's input
 
     def __init__(self, model: nn.Module, taps: Sequence[Tap], rate: int | None, min_samples: int = 1):
         self.model = model.eval()  # in training mode, layerdrop would skip layers
@@ -95,6 +103,13 @@ class Encoder:
     def forward(self, inputs: Tensor) -> object:
         return self.model(inputs)
 
+    def allow_batches(self) -> None:
+        """A family that can mask its padding does so here, and sets ``batch_seconds``. See `padding`."""
+
+    def seconds_of(self, length: int) -> float:
+        """How much an input of this length counts towards ``batch_seconds``."""
+        return length / (self.rate or _TOKENS_AS_A_SECOND)
+
     def windows(self, signal: Any) -> Iterator[Window]:
         """Equal parts no longer than ``window_seconds``, so that none is a sliver."""
         assert self.rate is not None
@@ -110,6 +125,11 @@ class Encoder:
     @property
     def layer_names(self) -> list[str]:
         return [tap.name for tap in self.taps]
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        """The transformer or conformer blocks, in order."""
+        return [tap.module for tap in self.taps if re.search(r"layer[1-9]\d*$", tap.name)]
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -136,11 +156,32 @@ class Encoder:
 
     def run(self, window: Window, layers: Iterable[str], receive: Callable[[str, Tensor], None]) -> None:
         """Hand each wanted layer's (frames, width) states to ``receive`` as it is computed, and go no further."""
-        this_pass = _Pass(set(layers), receive, window.frames)
+        self._run(window.inputs, layers, lambda name, states: receive(name, states[0, : window.frames]))
+
+    def run_batch(
+        self, windows: Sequence[Window], layers: Iterable[str], receive: Callable[[str, Tensor, np.ndarray], None]
+    ) -> None:
+        """As `run`, with (windows, frames, width) states and the number of each window's frames that are real."""
+        rows = [window.inputs[0].movedim(self.time_axis - (self.time_axis > 0), 0) for window in windows]
+        lengths = list(map(len, rows))
+        inputs = rows[0].new_zeros(len(rows), max(lengths) + self.batch_margin, *rows[0].shape[1:])
+        for padded, row in zip(inputs, rows, strict=True):
+            padded[: len(row)] = row
+        padding = Padding(lengths, inputs.shape[1], self.device)
+        given = None if windows[0].frames is None else np.array([window.frames for window in windows])
+
+        def with_lengths(name: str, states: Tensor) -> None:
+            receive(name, states, padding.lengths[states.shape[1]] if given is None else given)
+
+        with padded_as(padding):
+            self._run(inputs.movedim(1, self.time_axis), layers, with_lengths)
+
+    def _run(self, inputs: Tensor, layers: Iterable[str], receive: Callable[[str, Tensor], None]) -> None:
+        this_pass = _Pass(set(layers), receive, len(inputs))
         token = _current_pass.set(this_pass)
         try:
             with suppress(_Finished):
-                self.forward(window.inputs.to(self.device))
+                self.forward(inputs.to(self.device))
         finally:
             _current_pass.reset(token)
         if this_pass.wanted:
@@ -211,12 +252,11 @@ def _read(taps: Sequence[Tap], value: Any) -> None:
         return
     tap = taps[call]
     states = value if isinstance(value, Tensor) else next(iter(value.values() if isinstance(value, dict) else value))
-    if states.ndim == 3 and states.shape[1] == 1 and not tap.channels_first:  # time first, as in PyTorch's own LSTM
-        states = states.transpose(0, 1)
-    if states.ndim not in (2, 3) or len(states) != 1:
+    if states.ndim == 3 and states.shape[1] == this_pass.rows == 1 and not tap.channels_first:
+        states = states.transpose(0, 1)  # time came first, as in PyTorch's own LSTM
+    if states.ndim not in (2, 3) or len(states) != this_pass.rows:
         raise InputError(f"Layer {tap.name} has shape {tuple(states.shape)}, not (1, frames, width) or (1, width).")
-    states = states if states.ndim == 2 else states[0].T if tap.channels_first else states[0]
-    this_pass.receive(tap.name, states[: this_pass.frames])
+    this_pass.receive(tap.name, states[:, None] if states.ndim == 2 else states.mT if tap.channels_first else states)
     this_pass.wanted.remove(tap.name)
     if not this_pass.wanted:
         raise _Finished

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from speechprobe.engine.stage import result_or_failure
 from speechprobe.errors import Unusable, unknown
@@ -12,14 +12,28 @@ from speechprobe.storage.shards import Entry
 
 if TYPE_CHECKING:
     from speechprobe.extract.encoder import Encoder, Signal
+    from speechprobe.extract.reading import Reading
 
-POOLINGS = ("mean", "mean+std", "word", "word+std", "phone", "phone+std")
+POOLINGS = ("mean", "mean+std", "word", "word+std", "phone", "phone+std", "frame")
+SEQUENCE = "sequence"
 Item = tuple[Any, Any]  # audio or a text, and its spans if it is pooled by them
+
+
+class Reader(Protocol):
+    """What is to be kept of each utterance's states. ``statistic`` stands for that in the cache's recipe."""
+
+    @property
+    def statistic(self) -> str: ...
+
+    def reading(self, encoder: "Encoder", signal: "Signal", layers: Sequence[Layer], spans: Any) -> "Reading": ...
 
 
 @dataclass(frozen=True)
 class Pooling:
-    """``unit`` is "utterance", "word", "phone", or "frame" for none. ``averaged`` frames are the layers' mean."""
+    """``unit`` is what a row stands for: an "utterance", "word", "phone", "frame" or a user's "span".
+
+    With `SEQUENCE`, all frames are kept, and if they are ``averaged`` only their mean over the layers.
+    """
 
     unit: str = "utterance"
     deviation: bool = False
@@ -35,67 +49,61 @@ class Pooling:
     @property
     def name(self) -> str:
         """As ``--pooling`` takes it."""
-        unit = "mean" if self.unit == "utterance" else self.unit
+        unit = "mean" if self.unit in ("utterance", "span") else self.unit
         return f"{unit}+std" if self.deviation else unit
 
     @property
+    def by_span(self) -> bool:
+        return self.unit not in ("utterance", SEQUENCE)
+
+    @property
     def statistic(self) -> str:
-        """For the cache's recipe. The unit need not be there, since spans are part of an entry's key."""
-        if self.unit == "frame":
+        """The unit need not be there, since spans are part of an entry's key."""
+        if self.unit == SEQUENCE:
             return "averaged coarse frames" if self.averaged else "coarse frames"
         return "mean+std" if self.deviation else "mean"
+
+    def reading(self, encoder: "Encoder", signal: "Signal", layers: Sequence[Layer], spans: Any) -> "Reading":
+        from speechprobe.extract.pooling import CoarseFrames, Pool
+
+        if self.unit == SEQUENCE:
+            return CoarseFrames(encoder, signal, layers, self.averaged)
+        return Pool(encoder, signal, layers, spans, self.deviation)
 
 
 @dataclass(frozen=True)
 class Extraction:
     checkpoint: Checkpoint
     layers: Sequence[Layer]
-    lowered: tuple[str, ...]
-    pooling: Pooling
+    fast: bool
+    reader: Reader
     device: str | None
 
     def alone(self, item: Item) -> Entry:
-        import torch
+        from speechprobe.extract.precision import exact_if_short
 
-        from speechprobe.extract.pooling import check_finite, coarse_frames, pool
-        from speechprobe.extract.precision import exactly, is_short
-
-        encoder = self._encoder()
-        if self.pooling.unit != "frame":
-            with exactly(is_short(encoder, signal := _signal(encoder, item))):
-                return Entry(arrays=pool(encoder, signal, self.layers, item[1], self.pooling.deviation))
-        frames = coarse_frames(encoder, _signal(encoder, item), [layer.name for layer in self.layers])
-        if self.pooling.averaged:  # kept under the first layer's name
-            frames = {self.layers[0].name: torch.stack(list(frames.values())).mean(0)}
-        return Entry(arrays={name: check_finite(name, states.float().cpu().numpy()) for name, states in frames.items()})
+        reading = self._opened(item)
+        with exact_if_short(reading.encoder, reading.signal):
+            return Entry(arrays=reading.alone())
 
     def together(self, items: Sequence[Item]) -> list[Entry | Unusable]:
-        from speechprobe.extract.packing import fill_together, packs_on
-        from speechprobe.extract.pooling import Pool
-        from speechprobe.extract.precision import exactly, is_short
+        from speechprobe.extract.batching import read_together
 
-        encoder = self._encoder()
-        if self.pooling.unit == "frame" or not packs_on(encoder.device):
+        if not self._encoder().batch_seconds:
             return [result_or_failure(self.alone, item) for item in items]
+        readings = [result_or_failure(self._opened, item) for item in items]
+        read_together(self._encoder(), [reading for reading in readings if not isinstance(reading, Unusable)])
+        outcomes = (r if isinstance(r, Unusable) else r.failure or result_or_failure(r.arrays) for r in readings)
+        return [outcome if isinstance(outcome, Unusable) else Entry(arrays=outcome) for outcome in outcomes]
 
-        def opened(item: Item) -> Pool:
-            return Pool(encoder, _signal(encoder, item), self.layers, item[1], self.pooling.deviation)
-
-        pools = [result_or_failure(opened, item) for item in items]
-        for short in (False, True):
-            with exactly(short):
-                fill_together(
-                    encoder, [p for p in pools if isinstance(p, Pool) and is_short(encoder, p.signal) == short]
-                )
-        rows = [result_or_failure(pool.rows) if isinstance(pool, Pool) else pool for pool in pools]
-        return [arrays if isinstance(arrays, Unusable) else Entry(arrays=arrays) for arrays in rows]
+    def _opened(self, item: Item) -> "Reading":
+        encoder, (source, spans) = self._encoder(), item
+        return self.reader.reading(
+            encoder, source if encoder.rate is None else source.load(encoder.rate), self.layers, spans
+        )
 
     def _encoder(self) -> "Encoder":
         from speechprobe.compute import choose_device
         from speechprobe.extract.loading import shared
 
-        return shared(self.checkpoint, choose_device(self.device), self.lowered)
-
-
-def _signal(encoder: "Encoder", item: Item) -> "Signal":
-    return item[0] if encoder.rate is None else item[0].load(encoder.rate)
+        return shared(self.checkpoint, choose_device(self.device), self.fast)

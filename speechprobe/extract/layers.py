@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+import numpy as np
+
 from speechprobe.errors import InputError, listed
+
+FINEST_HOP = 0.0099  # seconds; a layer of over 100 frames a second is too fine to be kept frame by frame
 
 
 class Layer(NamedTuple):
@@ -16,6 +20,26 @@ class Layer(NamedTuple):
     width: int
     hop: float | None = None
     first: float = 0.0
+
+
+def frame_ranges(spans: np.ndarray, layer: Layer, window: Sequence[float], frames: int) -> np.ndarray:
+    """For (spans, 2) times, the first of a window's frames whose centre lies in ``[start, end)`` and the one after the last.
+
+    A span too short to hold a centre takes the frame nearest its middle, from the window that holds its middle.
+    """
+    assert layer.hop is not None
+    positions = (spans - window[0] - layer.first) / layer.hop
+    ranges = np.ceil(positions.round(6)).clip(0, frames).astype(int)
+    middles = spans.mean(1)
+    too_short = (ranges[:, 0] == ranges[:, 1]) & (window[0] <= middles) & (middles < window[1]) & (frames > 0)
+    ranges[too_short] = positions[too_short].mean(1, keepdims=True).round().clip(0, frames - 1) + np.array([0, 1])
+    return ranges
+
+
+def frames_in(ranges: np.ndarray) -> np.ndarray:
+    """The frames of each of `frame_ranges` in turn."""
+    counts = ranges[:, 1] - ranges[:, 0]
+    return np.repeat(ranges[:, 1] - counts.cumsum(), counts) + np.arange(counts.sum())
 
 
 def matching(patterns: Sequence[str], names: Sequence[str]) -> list[str]:

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import torch
 
-from speechprobe.compute import full_float32
+from speechprobe.compute import batches_on, full_float32
 from speechprobe.errors import InputError, SpeechprobeError, first_line
 from speechprobe.extract.catalogue import FAMILIES
 from speechprobe.extract.checkpoint import Checkpoint, find_model
 from speechprobe.extract.encoder import Encoder
 from speechprobe.extract.kernels import tune_if_possible
-from speechprobe.extract.packing import allow_packs, packs_on
+from speechprobe.extract.precision import lower
 from speechprobe.resident import resident
 
 
@@ -38,21 +38,21 @@ def load(
     encoder.to(device)
     if tuned and encoder.tunable and checkpoint.built is None:
         tune_if_possible(encoder.model, device)
-        if packs_on(device):
-            allow_packs(encoder)
+        if batches_on(device):
+            encoder.allow_batches()
     return encoder
 
 
-def shared(checkpoint: Checkpoint, device: str, lowered: tuple[str, ...] = ()) -> Encoder:
-    """The encoder as the process's one loaded model. The ``lowered`` products run in bfloat16."""
+def shared(checkpoint: Checkpoint, device: str, fast: bool = False) -> Encoder:
+    """The encoder as the one model that is loaded on its device. ``fast`` lowers its precision."""
 
-    def load_lowered() -> Encoder:
-        from speechprobe.extract.precision import lower
-
-        lower(encoder := load(checkpoint, device), lowered)
+    def load_as_asked() -> Encoder:
+        encoder = load(checkpoint, device, private_copy=":" in device)  # each of several GPUs needs its own
+        if fast:
+            lower(encoder)
         return encoder
 
-    return resident((checkpoint, device, lowered), load_lowered)
+    return resident((checkpoint, fast), device, load_as_asked)
 
 
 def _build(checkpoint: Checkpoint) -> Encoder:

@@ -1,8 +1,8 @@
 """The models of a job: found, checked, and with the layers that are wanted of each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from speechprobe.corpus.records import Corpus
 from speechprobe.engine.job import Job
@@ -13,9 +13,6 @@ from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.layers import Layer, check_patterns, matching
 from speechprobe.storage.digest import digest
 
-if TYPE_CHECKING:
-    from speechprobe.extract.encoder import Encoder
-
 PRECISIONS = ("exact", "fast")
 
 
@@ -23,13 +20,13 @@ PRECISIONS = ("exact", "fast")
 class Model:
     """A checkpoint, the layers that are wanted of it, and those that are computed and cached together.
 
-    ``lowered`` names the products that run in bfloat16.
+    ``lowered`` is the type that `precision.lower` uses on the job's device, or is empty for exact extraction.
     """
 
     checkpoint: Checkpoint
     wanted: Sequence[Layer]
     computed: Sequence[Layer]
-    lowered: tuple[str, ...] = ()
+    lowered: str = ""
 
     @property
     def name(self) -> str:
@@ -66,9 +63,9 @@ def open_models(
     for checkpoint in checkpoints:
         all_layers = layers_by_model[checkpoint.name]
         wanted = matching(patterns, names_by_model[checkpoint.name])
-        lowered = _lowerable(job, checkpoint, pooling) if precision == "fast" else ()
+        lowered = _lowered_type(job, checkpoint, pooling) if precision == "fast" else ""
         model = Model(checkpoint, [layer for layer in all_layers if layer.name in wanted], all_layers, lowered)
-        if pooling.unit in ("word", "phone") and not all(layer.hop for layer in model.wanted):
+        if pooling.by_span and not all(layer.hop for layer in model.wanted):
             raise InputError(f"{model.name} has no time axis, so it cannot be pooled by {pooling.unit}.")
         # Utterance vectors are small, so all layers are kept for later runs.
         opened.append(model if pooling.unit == "utterance" else model.only(wanted))
@@ -94,31 +91,28 @@ def _distinct_checkpoints(models: ModelLike | Sequence[ModelLike]) -> list[Check
     ]
 
 
-def _about_model(job: Job, checkpoint: Checkpoint, kind: str, find: Callable[["Encoder"], Any], *context: str) -> Any:
-    def load_and_find() -> Any:
+def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:
+    def load_and_measure() -> list[Layer]:
         from speechprobe.extract.loading import shared
 
-        return find(shared(checkpoint, job.device))
+        return shared(checkpoint, job.device).layers
 
-    return cached_fact(job, kind, digest(checkpoint.identity(), context), load_and_find)
-
-
-def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:
-    return [Layer(*layer) for layer in _about_model(job, checkpoint, "Layer sizes", lambda encoder: encoder.layers)]
+    found = cached_fact(job, "Layer sizes", digest(checkpoint.identity(), ()), load_and_measure)
+    return [Layer(*layer) for layer in found]
 
 
-def _lowerable(job: Job, checkpoint: Checkpoint, pooling: Pooling) -> tuple[str, ...]:
-    from speechprobe.compute import has_bfloat16
+def _lowered_type(job: Job, checkpoint: Checkpoint, pooling: Pooling) -> str:
+    from speechprobe.compute import batches_on, has_bfloat16
 
-    def find(encoder: "Encoder") -> list[str]:
-        from speechprobe.extract.precision import find_lowerable
-
-        return find_lowerable(encoder)
-
-    if pooling.unit != "utterance":
-        job.note(f"A {pooling.unit} averages too few frames for --precision fast, so the models run exactly.")
-        return ()
-    if checkpoint.built is not None or not has_bfloat16(job.device):
-        job.note(f"--precision fast needs bfloat16 hardware and a built-in family, so {checkpoint.name} runs exactly.")
-        return ()
-    return tuple(_about_model(job, checkpoint, "Products safe in bfloat16", find, job.device.partition(":")[0]))
+    if checkpoint.built is not None:
+        reason = "it serves only the built-in families"
+    elif batches_on(job.device):
+        return "float16"
+    elif job.device != "cpu" or not has_bfloat16():
+        reason = "it needs CUDA, or a processor with bfloat16"
+    elif pooling.unit != "utterance" or checkpoint.reads_text:
+        reason = f"a {'text' if checkpoint.reads_text else pooling.unit} averages too little for bfloat16"
+    else:
+        return "bfloat16"
+    job.note(f"{checkpoint.name} runs exactly, without --precision fast: {reason}.")
+    return ""

@@ -1,90 +1,70 @@
-"""``--precision fast``: bfloat16 for the products that a model can bear it in, found by a check on fixed input."""
+"""``--precision fast``: one rule for each kind of device says which products run in sixteen bits.
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+A model's last blocks magnify rounding errors many times, so they stay exact. docs/models.md gives the errors.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
-from speechprobe.compute import threads
-from speechprobe.corpus.audio import Audio
+from speechprobe.compute import batches_on, linear, pack, threads
 from speechprobe.extract.encoder import Encoder, Signal
-from speechprobe.extract.kernels import is_product, kernel
-from speechprobe.extract.pooling import pool
-from speechprobe.progress import bar
+from speechprobe.extract.kernels import device_kernel, is_product, onednn_kernel
 
-ALLOWED_ERROR = 4e-3  # well under the 1e-2 that is aimed at, since other speech is not the check's
-SHORTEST_SECONDS = 5  # a shorter clip averages too few frames, and errs several times as much
+SHORTEST_SECONDS = 3  # in bfloat16, a shorter clip averages too few frames
+_EARLY_CONVOLUTIONS = ("conv2", "conv3")  # most of the convolutions' work; the later ones are more sensitive
 _exact = ContextVar("exact", default=False)
-_SPEECH = Path(__file__).with_name("check.flac")  # two Piper voices (ljspeech and john), 2 s of each
-_TEXTS = ("Two foxes live here.", "The geologist explained how the valley had formed.")
 
 
-def is_short(encoder: Encoder, signal: Signal) -> bool:
-    return encoder.rate is not None and len(signal) < SHORTEST_SECONDS * encoder.rate
+def lower(encoder: Encoder) -> None:
+    """On a GPU, float16 everywhere but in the last block. On a CPU, bfloat16 has three bits less and is used in less."""
+    with threads(1):
+        if batches_on(encoder.device):
+            kept = set(_products(encoder.blocks[-1:]))
+            for module in _products([encoder.model]):
+                if module not in kept:
+                    module.forward = device_kernel(module, torch.float16)
+            return
+        early = [tap.module for tap in encoder.taps if tap.name in _EARLY_CONVOLUTIONS]
+        kept = set(_products(encoder.blocks[-1:]))
+        for module in _products([*early, *encoder.blocks]):
+            if module not in kept:
+                lowered = _centred(module) if isinstance(module, nn.Linear) else onednn_kernel(module, torch.bfloat16)
+                module.forward = partial(_either, module.forward, lowered)
 
 
 @contextmanager
-def exactly(wanted: bool) -> Iterator[None]:
-    """If ``wanted``, this thread's lowered products run in float32 within the block."""
-    token = _exact.set(wanted)
+def exact_if_short(encoder: Encoder, signal: Signal) -> Iterator[None]:
+    """Within the block, this thread's bfloat16 products run in float32 if the signal is short."""
+    token = _exact.set(len(signal) < SHORTEST_SECONDS * (encoder.rate or 0))
     try:
         yield
     finally:
         _exact.reset(token)
 
 
+def _products(parts: list[nn.Module]) -> list[Any]:
+    return list(dict.fromkeys(module for part in parts for module in part.modules() if is_product(module)))
+
+
 def _either(exact: Callable[[Tensor], Tensor], lowered: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
     return exact(states) if _exact.get() else lowered(states)
 
 
-def lower(encoder: Encoder, names: Sequence[str]) -> None:
-    with threads(1):
-        for name in names:
-            module: Any = encoder.model.get_submodule(name)
-            module.forward = partial(_either, module.forward, kernel(module.requires_grad_(False), torch.bfloat16))
+def _centred(module: Any) -> Callable[[Tensor], Tensor]:
+    """The input's mean over time is multiplied exactly, since its rounding error would not average out."""
+    weight = pack(module.weight.bfloat16())
 
+    def product(states: Tensor) -> Tensor:
+        mean = states.mean(-2, keepdim=True)
+        centred = torch.sub(states, mean, out=torch.empty_like(states, dtype=torch.bfloat16))
+        result = linear(centred, weight).float().add_(functional.linear(mean, module.weight, module.bias))
+        return torch.ops.aten.gelu_(result) if module.fused_gelu else result
 
-def find_lowerable(encoder: Encoder) -> list[str]:
-    """Try all the products at once, and halve any set that takes a layer past the allowed error."""
-    # Pieces of 1 s err most, and so expose the products whose rare large errors longer speech would hide.
-    signals: Any = np.array_split(Audio(_SPEECH).load(encoder.rate), 4) if encoder.rate else _TEXTS
-    modules: dict[str, Any] = {name: module for name, module in encoder.model.named_modules() if is_product(module)}
-    exact = [pool(encoder, signal, encoder.layers) for signal in signals]
-    originals = {name: module.forward for name, module in modules.items()}
-
-    def is_close() -> bool:
-        return all(
-            np.linalg.norm(vector - expected[layer]) <= ALLOWED_ERROR * np.linalg.norm(expected[layer])
-            for signal, expected in zip(signals, exact, strict=True)
-            for layer, vector in pool(encoder, signal, encoder.layers).items()
-        )
-
-    def restore(names: Sequence[str]) -> None:
-        for name in names:
-            modules[name].forward = originals[name]
-
-    def search(names: list[str], progress: Any) -> list[str]:
-        lower(encoder, names)
-        if (close := is_close()) or len(names) == 1:
-            progress.update(len(names))
-        if close:
-            return names
-        restore(names)
-        # Late products go first: their errors reach fewer layers.
-        return (
-            []
-            if len(names) == 1
-            else search(names[len(names) // 2 :], progress) + search(names[: len(names) // 2], progress)
-        )
-
-    try:
-        with closing(bar("Checking bfloat16", len(modules))) as progress:
-            return sorted(search(list(modules), progress))
-    finally:
-        restore(list(modules))
+    return product

@@ -12,12 +12,13 @@ from speechprobe.corpus.recordings import Recordings
 from speechprobe.engine.job import Job
 from speechprobe.engine.stage import Stage, Step, model_needs
 from speechprobe.extract.embeddings import Embeddings
-from speechprobe.extract.extraction import Extraction, Pooling
+from speechprobe.extract.extraction import Extraction, Pooling, Reader
 from speechprobe.extract.models import Model, check_transcripts
 from speechprobe.resident import release
 from speechprobe.storage.digest import digest
 
 _VERSION = 1  # raise it when preprocessing, windowing or pooling changes
+_DEVICE_BATCH = 64  # utterances that one thread decodes for a GPU, and hands it in a few batches
 
 
 class Vectors(Mapping[str, np.ndarray]):
@@ -32,7 +33,11 @@ class Vectors(Mapping[str, np.ndarray]):
     def by_utterance(self, layer: str) -> list[np.ndarray]:
         if layer not in self._layers:
             raise KeyError(layer)
-        return self._stage.arrays(self.ids, layer)
+        return self.arrays(layer)
+
+    def arrays(self, name: str) -> list[np.ndarray]:
+        """Each utterance's array of that name, for readings that keep more than one for a layer."""
+        return self._stage.arrays(self.ids, name)
 
     def digest(self) -> str:
         """Stands for the contents, without reading them."""
@@ -52,7 +57,7 @@ class Vectors(Mapping[str, np.ndarray]):
 
 
 def get_vectors(
-    job: Job, model: Model, recordings: Recordings, pooling: Pooling = Pooling(), spans: pd.DataFrame | None = None
+    job: Job, model: Model, recordings: Recordings, reader: Reader = Pooling(), spans: pd.DataFrame | None = None
 ) -> Vectors:
     """For the utterances that the model can take. ``spans`` has the columns ``id``, ``start`` and ``end``."""
     times = {}
@@ -71,15 +76,19 @@ def get_vectors(
         signal, span_times = items[name]
         return digest([signal if reads_text else recordings.keys[name], span_times])
 
+    def size_of(name: str) -> float:
+        return len(items[name][0]) if reads_text else recordings.seconds(name)
+
     recipe = model.checkpoint.identity() | {
         "version": _VERSION,
         "layers": [layer.name for layer in model.computed],
-        "pooling": pooling.statistic,
-        "precision": {"bfloat16": model.lowered} if model.lowered else "exact",
+        "pooling": reader.statistic,
+        "precision": model.lowered or "exact",
     }
-    extraction = Extraction(model.checkpoint, model.computed, model.lowered, pooling, job.asked_device)
+    extraction = Extraction(model.checkpoint, model.computed, bool(model.lowered), reader, job.asked_device)
     needs = model_needs(job, model.checkpoint.shareable)
-    step = Step("vectors", f"Extracting {model.name}", recipe, extraction.alone, needs, extraction.together)
+    label = f"Extracting {model.name}"
+    step = Step("vectors", label, recipe, extraction.alone, needs, extraction.together, size_of, _DEVICE_BATCH)
     stage = Stage(job, step, items, key_of)
     release()
     usable = stage.records("extract", prefix=f"{model.name}: ")

@@ -180,4 +180,4 @@ def _untrained(model: Model, seed: int) -> Model:
             f"{model.name} was built outside speechprobe; pass an untrained copy as a second model instead."
         )
     checkpoint = replace(model.checkpoint, name=f"{BASELINE}untrained:{model.name}", untrained_seed=seed)
-    return replace(model, checkpoint=checkpoint, lowered=())
+    return replace(model, checkpoint=checkpoint, lowered="")

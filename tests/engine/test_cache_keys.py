@@ -17,7 +17,7 @@ from tests.builders import write_grid
 pytestmark = pytest.mark.slow
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
-SPEECH = Path(speechprobe.__file__).parent / "extract/check.flac"
+SPEECH = FORMAT_1 / "speech.flac"  # two Piper voices, 2 s of each
 
 
 @pytest.fixture

@@ -148,10 +148,10 @@ def test_the_plain_model_gives_gradients(audio_model):
     assert sum(moved) > 0.8 * len(moved)
 
 
-@pytest.mark.skipif(not has_bfloat16("cpu"), reason="this processor has no bfloat16")
+@pytest.mark.skipif(not has_bfloat16(), reason="this processor has no bfloat16")
 def test_fast_precision_stays_within_one_percent_and_has_its_own_cache_entries(data):
     clips = (u.audio.load(16000) for u in speechprobe.read_corpus(data / "LibriSpeech", limit=6))
-    corpus = speechprobe.read_corpus([clip[:88000] for clip in clips], sample_rate=16000)
+    corpus = speechprobe.read_corpus([clip[: 48000 + 8000 * n] for n, clip in enumerate(clips)], sample_rate=16000)
     exact, fast = (speechprobe.embed(corpus, "wav2vec2", precision=p, device="cpu") for p in ("exact", "fast"))
     errors = [reference.relative_error(fast[layer][row], exact[layer][row]) for layer in exact for row in range(6)]
     assert 1e-4 < max(errors) < 1e-2

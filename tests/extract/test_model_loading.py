@@ -10,8 +10,7 @@ from torch import nn
 
 import speechprobe
 from speechprobe import InputError
-from speechprobe.extract.layers import Layer, matching
-from speechprobe.extract.pooling import frames_of
+from speechprobe.extract.layers import Layer, frame_ranges, matching
 from tests import reference
 from tests.builders import voice, write_audio, write_grid, write_text
 
@@ -166,7 +165,8 @@ def test_layers_are_chosen_by_name_pattern_or_range():
     ],
 )
 def test_which_frames_belong_to_a_span(span, window, frames):
-    assert frames_of(span, Layer("layer1", 8, hop=0.02, first=0.0125), window, 49) == frames
+    (found,) = frame_ranges(np.array([span]), Layer("layer1", 8, hop=0.02, first=0.0125), window, 49)
+    assert range(*found) == frames
 
 
 def test_phones_and_words_are_pooled_from_their_own_frames(model, tmp_path):

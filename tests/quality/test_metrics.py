@@ -24,7 +24,7 @@ from speechprobe.resident import release
 from tests import makers
 from tests.builders import WAVEFORM, stirred, voice, write_text
 
-SPEECH = Audio(Path(speechprobe.__file__).parent / "extract/check.flac").load(16000)[:59321]
+SPEECH = Audio(Path(__file__).parents[1] / "format_1/speech.flac").load(16000)[:59321]
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """EnCodec, DAC, Mimi and X-Codec, up to the vector that they quantise."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speechprobe.extract.encoder import Encoder, Tap, block_taps
+from speechprobe.extract.encoder import BATCH_SECONDS, Encoder, Tap, block_taps
 from speechprobe.extract.families.waveform import receptive_fields
+from speechprobe.extract.padding import after_convolution, fill_ends, follow_lengths
 from speechprobe.extract.weights import load_transformers
 
 
@@ -25,6 +28,30 @@ class CodecEncoder(Encoder):
         if self.normalize:
             waveform = waveform / (waveform.square().mean().sqrt() + 1e-8)
         return waveform.repeat(1, self.channels, 1)
+
+    def allow_batches(self) -> None:
+        """Not for a codec whose norms or LSTM would hear the whole of a padded row, nor for one of two branches."""
+        modules: list[Any] = list(self.model.modules())
+        hears_all = any(isinstance(m, nn.GroupNorm) or getattr(m, "bidirectional", False) for m in modules)
+        if hears_all or len(self.branches) > 1:
+            return
+        # EnCodec and Mimi wrap each convolution in a module that pads it, up to a whole number of strides.
+        wrappers = [module for module in modules if hasattr(module, "pad_mode")]
+        for wrapper in wrappers:
+            fill_ends(wrapper, wrapper.conv, wrapper.pad_mode)
+            follow_lengths(wrapper, partial(_whole_strides, wrapper.conv.stride[0]))
+        convolutions = [module for module in modules if isinstance(module, nn.Conv1d)]
+        for convolution in [] if wrappers else convolutions:
+            fill_ends(convolution, convolution)
+            follow_lengths(convolution, partial(after_convolution, convolution))
+        hop = math.prod(convolution.stride[0] for convolution in convolutions)
+        reflects = any(wrapper.pad_mode == "reflect" for wrapper in wrappers)
+        self.batch_margin = hop * (convolutions[-1].kernel_size[0] + 1 if reflects else 2)
+        self.batch_seconds = BATCH_SECONDS / 2  # the first stages keep the audio's own rate
+
+
+def _whole_strides(stride: int, lengths: np.ndarray) -> np.ndarray:
+    return -(-lengths // stride)
 
 
 def _taps(named: dict[str, nn.Module]) -> list[Tap]:

@@ -14,8 +14,9 @@ from transformers import BertConfig
 from transformers.models.bert.modeling_bert import BertEncoder
 
 from speechprobe.errors import InputError
-from speechprobe.extract.encoder import Encoder, Window, block_taps
+from speechprobe.extract.encoder import BATCH_SECONDS, Encoder, Window, block_taps
 from speechprobe.extract.mel import RATE, LogMel
+from speechprobe.extract.padding import real_positions
 from speechprobe.extract.weights import load_state, read_torch_file
 
 _SETTINGS = {  # old files store some numbers as text
@@ -46,10 +47,14 @@ class _Network(nn.Module):
         angles = np.arange(features.shape[1])[:, None] / 10000 ** (np.arange(0, width, 2) / width)
         positions = torch.from_numpy(np.stack([np.sin(angles), np.cos(angles)], -1).astype(np.float32)).flatten(1)
         states = self.input_representations["spec_transform"](features) + positions.to(features.device)
-        return self.encoder(self.input_representations["LayerNorm"](states))
+        real = real_positions(features.shape[1])
+        mask = None if real is None else real[:, None, None]
+        return self.encoder(self.input_representations["LayerNorm"](states), attention_mask=mask)
 
 
 class MockingjayEncoder(Encoder):
+    time_axis = 1
+
     def __init__(self, settings: Mapping[str, Any]):
         audio = settings["audio"]
         self.features, self.level = audio["input"], 10 ** (float(audio["target_level"]) / 20)
@@ -60,6 +65,12 @@ class MockingjayEncoder(Encoder):
         self.window_seconds = self.most_frames * hop / RATE
         network = _Network(bands * (1 + deltas), settings["transformer"])
         super().__init__(network, block_taps(list(network.encoder.layer), hop), RATE, self.log_mel.fft // 2 + 1)
+
+    def allow_batches(self) -> None:
+        self.batch_seconds = BATCH_SECONDS
+
+    def seconds_of(self, length: int) -> float:
+        return super().seconds_of(length * self.log_mel.hop)
 
     def windows(self, signal: np.ndarray) -> Iterator[Window]:
         """As in s3prl, the whole utterance is standardised first and then cut into nearly equal chunks."""

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from speechprobe.errors import InputError
-from speechprobe.extract.encoder import Encoder, Window, block_taps
+from speechprobe.extract.encoder import BATCH_SECONDS, Encoder, Window, block_taps
+from speechprobe.extract.padding import real_positions
 from speechprobe.extract.weights import load_transformers, quiet_transformers
 
 _tokenizer_lock = threading.Lock()
@@ -24,6 +25,12 @@ class TextEncoder(Encoder):
         positions = model.config.max_position_embeddings - (0 if reserved is None else reserved + 1)
         self.most_tokens = min(tokenizer.model_max_length, positions)
         super().__init__(model, block_taps(_blocks(model)), rate=None)
+
+    def forward(self, inputs: Tensor) -> object:
+        return self.model(inputs, attention_mask=real_positions(inputs.shape[1]))
+
+    def allow_batches(self) -> None:
+        self.batch_seconds = BATCH_SECONDS
 
     def windows(self, signal: str) -> Iterator[Window]:
         text = signal.lower() if signal.isupper() else signal  # a cased model would see shouting

@@ -1,12 +1,15 @@
 """wav2vec2, HuBERT, WavLM and data2vec-audio: convolutions over the waveform, a projection, then blocks."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
-from speechprobe.extract.encoder import Encoder, Tap, block_taps
+from speechprobe.extract.encoder import BATCH_SECONDS, Encoder, Tap, block_taps
+from speechprobe.extract.kernels import is_unmasked_group_norm
+from speechprobe.extract.padding import after_convolution, fill_ends, follow_lengths, real_positions
 from speechprobe.extract.weights import load_preprocessor, load_transformers
 
 
@@ -37,6 +40,22 @@ class WaveformEncoder(Encoder):
 
     def prepare(self, samples: np.ndarray) -> Tensor:
         return self.preprocessor(samples, sampling_rate=self.rate, return_tensors="pt").input_values
+
+    def forward(self, inputs: Tensor) -> object:
+        return self.model(inputs, attention_mask=real_positions(inputs.shape[1]))
+
+    def allow_batches(self) -> None:
+        """The first convolutions have no padding, so a real frame sees only real samples. The positional ones do."""
+        model: Any = self.model
+        layers = model.feature_extractor.conv_layers
+        if any(map(is_unmasked_group_norm, layers)):
+            return
+        for layer in layers:
+            follow_lengths(layer, partial(after_convolution, layer.conv))
+        for module in model.encoder.pos_conv_embed.modules():
+            if isinstance(module, nn.Conv1d):
+                fill_ends(module, module)
+        self.batch_seconds, self.batch_margin = BATCH_SECONDS, self.min_samples
 
 
 def load(path: Path, pretrained: bool) -> Encoder:

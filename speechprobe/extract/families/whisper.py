@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from speechprobe.extract.encoder import Encoder, Window, block_taps
+from speechprobe.extract.encoder import BATCH_SECONDS, Encoder, Window, block_taps
 from speechprobe.extract.weights import load_preprocessor, load_transformers
 
 
@@ -17,6 +17,12 @@ class WhisperEncoder(Encoder):
         self.hop = preprocessor.hop_length * model.conv2.stride[0]
         self.window_seconds = preprocessor.chunk_length
         super().__init__(model, block_taps(model.layers, self.hop), preprocessor.sampling_rate)
+
+    def allow_batches(self) -> None:
+        self.batch_seconds = 2 * BATCH_SECONDS  # all windows are equally long, and no wide convolution comes first
+
+    def seconds_of(self, length: int) -> float:
+        return length * self.preprocessor.hop_length / self.preprocessor.sampling_rate
 
     def windows(self, signal: np.ndarray) -> Iterator[Window]:
         rate, length = self.preprocessor.sampling_rate, self.preprocessor.n_samples

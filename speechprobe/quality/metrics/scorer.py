@@ -76,7 +76,9 @@ class Scorer:
         return digest(self.identity())
 
     def loaded(self, device: str | None) -> Callable[..., Any]:
-        return resident((self.key, device), lambda: self._load(device))
+        from speechprobe.compute import choose_device
+
+        return resident(self.key, choose_device(device), lambda: self._load(device))
 
     def call(self, device: str | None, *arguments: Any) -> Any:
         function = self.loaded(device)

@@ -18,7 +18,7 @@ from speechprobe.errors import InputError
 from speechprobe.extract.checkpoint import Checkpoint, ModelLike, same_model
 from speechprobe.extract.encoder import Encoder
 from speechprobe.extract.loading import load
-from speechprobe.extract.pooling import check_finite
+from speechprobe.extract.reading import check_finite
 from speechprobe.quality.mos.predictor import FILES, MosPredictor
 from speechprobe.resident import release, resident
 from speechprobe.storage.digest import file_digest
@@ -87,9 +87,8 @@ def _load(folder: Path, checkpoints: tuple[Checkpoint, ...], device: str) -> tup
 def _rate(
     folder: Path, contents: tuple[str, ...], checkpoints: tuple[Checkpoint, ...], device: str | None, audio: Audio
 ) -> Entry:
-    predictor, encoders = resident(
-        (contents, checkpoints, device), lambda: _load(folder, checkpoints, choose_device(device))
-    )
+    place = choose_device(device)
+    predictor, encoders = resident((contents, checkpoints), place, lambda: _load(folder, checkpoints, place))
     heard = AudioCache().hold(audio)
     score = predictor.rate(encoders, [heard.decode(encoder.rate)[0] for encoder in encoders])
     return Entry(float(check_finite("the prediction", np.array(score))))

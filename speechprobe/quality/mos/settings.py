@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from speechprobe.errors import InputError, check_known
-from speechprobe.extract.extraction import Pooling
+from speechprobe.extract.extraction import SEQUENCE, Pooling
 from speechprobe.extract.layers import mixable
 from speechprobe.extract.models import Model
 from speechprobe.quality.mos.heads import HEADS
@@ -80,7 +80,7 @@ class MosSettings:
 
     def frames_of(self, layers: Sequence[str], evenly: bool = True) -> Pooling:
         """A plain average is taken during extraction, so that one array is stored rather than one for each layer."""
-        return Pooling("frame", averaged=len(layers) > 1 and evenly and self.is_paper)
+        return Pooling(SEQUENCE, averaged=len(layers) > 1 and evenly and self.is_paper)
 
 
 def fixed_layers(model: Model, rule: str) -> list[str]:
