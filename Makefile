@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Test files run side by side, each on one thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test quick lint bench results
 
@@ -7,10 +9,10 @@ demo: .venv/core
 	$(BIN)/speechprobe demo
 
 test: .venv/dev
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: .venv/dev
-	$(BIN)/pytest -m "not slow" --ignore tests/extract --ignore tests/workflows
+	$(PYTEST) -m "not slow" --ignore tests/extract --ignore tests/workflows
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -28,9 +28,10 @@ class KeepingProbes(ProbeSettings):
 
     kept: list = field(default_factory=list)
 
-    def fit(self, *arguments):
-        self.kept.append(list(super().fit(*arguments)))
-        return iter(self.kept[-1])
+    def fit_all(self, *arguments):
+        fits = list(super().fit_all(*arguments))
+        self.kept.append([fitted for _, fitted in fits])
+        return iter(fits)
 
 
 def draw(random, speakers, each=12):

@@ -12,6 +12,8 @@ from .report.mos import MosResults as MosResults
 from .report.probing import figures as figures
 from .report.probing import tables as tables
 from .report.probing.results import Results as Results
+from .report.scoring import ScoreResults as ScoreResults
+from .report.units import UnitResults as UnitResults
 from .workflows.align import align as align
 from .workflows.cache import cache_list as cache_list
 from .workflows.cache import cache_remove as cache_remove
@@ -20,21 +22,29 @@ from .workflows.compare import compare as compare
 from .workflows.demo import demo as demo
 from .workflows.download import download as download
 from .workflows.evaluate import evaluate as evaluate
+from .workflows.export import export as export
 from .workflows.extract import embed as embed
 from .workflows.extract import load_encoder as load_encoder
 from .workflows.features import compute_features as compute_features
 from .workflows.listing import list_metrics as list_metrics
 from .workflows.listing import list_models as list_models
 from .workflows.listing import list_targets as list_targets
-from .workflows.mos_score import predict_mos as predict_mos
 from .workflows.mos_score import score_mos as score_mos
 from .workflows.mos_train import train_mos as train_mos
+from .workflows.pipeline import LayerVectors as LayerVectors
+from .workflows.predict import predict as predict
+from .workflows.predict import predict_mos as predict_mos
 from .workflows.probe import probe as probe
 from .workflows.report import load_results as load_results
 from .workflows.report import make_report as make_report
+from .workflows.rerun import rerun as rerun
 from .workflows.run import run as run
-from .workflows.select import predict as predict
+from .workflows.score import score as score
 from .workflows.select import select_layer as select_layer
+from .workflows.serving import LoadedPredictor as LoadedPredictor
+from .workflows.serving import load_predictor as load_predictor
 from .workflows.synthesize import synthesize as synthesize
+from .workflows.units import tokenize as tokenize
+from .workflows.units import units as units
 
 __version__: str

@@ -168,11 +168,16 @@ class _Product(torch.autograd.Function):
         return grad_rows, linear(grad_output.T, rows.T), grad_output.sum(0)
 
 
+def trainable_linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear` with gradients, whose products go through `linear` too."""
+    return _Product.apply(rows, weight, bias)
+
+
 class TrainableLinear(torch.nn.Linear):
     """`nn.Linear` for (rows, width) inputs, with all three of its products through `linear`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return _Product.apply(input, self.weight, self.bias)
+        return trainable_linear(input, self.weight, self.bias)
 
 
 class PackedConvolution:

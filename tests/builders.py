@@ -211,3 +211,33 @@ CHECKPOINTS = {
         hf.ModernBertModel, bos_token_id=2, eos_token_id=3, cls_token_id=2, sep_token_id=3, local_attention=8
     ),
 }
+
+
+SOUNDS = {"AA1": 700, "IY0": 2400, "UW1": 350, "M": 250, "S": 6000, "SH": 3200}  # each phone's strongest frequency
+
+
+def phone_corpus(folder, speakers=4, each=4, phones=12):
+    """Folders of speakers, whose phones of 0.1 s are resonances on a buzz, with TextGrids that have two more tiers."""
+    from scipy.signal import iirpeak, lfilter
+
+    random, seconds = np.random.default_rng(0), phones / 10 + 0.2
+    for number in range(speakers * each):
+        labels = random.choice(list(SOUNDS), phones)
+        pitch = random.uniform(90, 140) * (1 + 0.2 * (number % speakers))
+        phase = np.cumsum(np.full(round(seconds * 16000), pitch) * np.linspace(0.8, 1.25, round(seconds * 16000)))
+        buzz, samples = phase / 16000 % 1 - 0.5, random.normal(0, 1e-3, len(phase))
+        for place, label in enumerate(labels, 1):
+            part = slice(place * 1600, (place + 1) * 1600)
+            source = random.normal(size=1600) if label.startswith("S") else buzz[part]
+            sound = lfilter(*iirpeak(SOUNDS[label], 4, 16000), source)
+            samples[part] += 0.1 * sound / sound.std()
+        path = write_audio(folder / f"s{number % speakers}/u{number}.wav", samples.astype(np.float32))
+        spans = [(place / 10, (place + 1) / 10, str(label)) for place, label in enumerate(labels, 1)]
+        noise = [(start, end, "hiss" if label.startswith("S") else "buzz") for start, end, label in spans[::2]]
+        grid = textgrid.Textgrid(0, seconds)
+        words = [(start, end, label.lower()[:2]) for start, end, label in spans]
+        for name, entries in {"words": words, "phones": spans, "Source": noise}.items():
+            grid.addTier(textgrid.IntervalTier(name, entries, 0, seconds))
+        grid.addTier(textgrid.PointTier("peaks", [(start + 0.05, label) for start, _, label in noise], 0, seconds))
+        grid.save(str(path.with_suffix(".TextGrid")), "long_textgrid", True)
+    return folder

@@ -53,6 +53,17 @@ def manifest(tmp_path_factory):
     return builders.voiced_corpus(tmp_path_factory.mktemp("voices"))
 
 
+@pytest.fixture(scope="session")
+def spoken(tmp_path_factory):
+    return builders.phone_corpus(tmp_path_factory.mktemp("phones"))
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a small study's time."""
+    monkeypatch.setattr("speechprobe.report.publishing.write_figures", lambda *_: None)
+
+
 @pytest.fixture
 def gpu(monkeypatch):
     """The GPU's code paths, with its rules about devices, on the CPU."""

@@ -6,14 +6,15 @@ import re
 
 import pandas as pd
 import pytest
+import soundfile
 
 import speechprobe
 from speechprobe.workflows import demo
-from tests.builders import voice, voiced_corpus, write_audio, write_text
+from tests.builders import voice, voiced_corpus, write_audio, write_grid, write_text
 
 PUBLIC = {name: getattr(speechprobe, name) for name in speechprobe.__all__}
 FUNCTIONS = {name: value for name, value in PUBLIC.items() if inspect.isfunction(value)}
-FUNCTIONS["TorchEncoder"] = speechprobe.TorchEncoder
+FUNCTIONS |= {name: PUBLIC[name] for name in ("TorchEncoder", "LayerVectors")}
 for module in ("figures", "tables"):
     FUNCTIONS |= {f"{module}.{name}": getattr(PUBLIC[module], name) for name in PUBLIC[module].__all__}
 
@@ -26,6 +27,10 @@ def examples_folder(tmp_path_factory):
         clips = pd.read_csv(voiced_corpus(folder / name, 6, each), dtype={"speaker": str})
         clips = clips.assign(path=f"{name}/" + clips["path"], mos=1 + (clips["height"] - 100) / 40)
         clips[["path", "speaker", "mos", "register"]].to_csv(folder / f"{name}.csv", index=False)
+    for number in range(24):
+        seconds = soundfile.info(folder / f"ratings/u{number}.wav").duration
+        phones = [(n / 10, (n + 1) / 10, ["AA", "S", "M"][(n + number) % 3]) for n in range(5)]
+        write_grid(folder / f"grids/u{number}.TextGrid", seconds, phones=phones)
     for number in range(12):
         write_audio(folder / f"other-ratings/u{number}.wav", voice(0.6, 110 + 12 * number))
     for pitch in (115, 240):

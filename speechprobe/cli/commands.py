@@ -8,6 +8,7 @@ import pandas as pd
 
 import speechprobe
 from speechprobe.errors import InputError, Skip
+from speechprobe.report.base import Report, read_record
 from speechprobe.report.summary import skipped_line
 
 Options = dict[str, Any]
@@ -52,6 +53,23 @@ def _demo(options: Options) -> None:
     _print_results(speechprobe.demo(**options), options)
 
 
+def _rerun(options: Options) -> None:
+    results = speechprobe.rerun(**options)
+    record = read_record(Path(options["out"]))
+    print("\n".join(record.get("report", record)["changes"]) or "The inputs are as they were in the earlier run.")
+    if isinstance(results, Report):
+        _print_results(results, options)
+    else:
+        print(f"Written to {options['out']}.")
+
+
+def _export(options: Options) -> None:
+    record = speechprobe.export(**options)
+    for name, error in record["errors"].items():
+        print(f"The {name} form agrees with speechprobe to a relative error of {error:.1e}.")
+    print(f"Exported. {Path(options['out'], 'README.md')} shows how to use it.")
+
+
 def _extract(options: Options) -> None:
     vectors = speechprobe.embed(**options)
     place = f"written to {options['export']}" if "export" in options else "cached"
@@ -76,7 +94,7 @@ def _align(options: Options) -> None:
 def _predict(function: str) -> Callable[[Options], None]:
     def command(options: Options) -> None:
         table = getattr(speechprobe, function)(**options)
-        _print_done(f"{len(table)} predictions written to {options['out']}.", table.attrs["skipped"])
+        _print_done(f"{len(table)} rows written to {options['out']}.", table.attrs["skipped"])
 
     return command
 
@@ -97,6 +115,11 @@ COMMANDS: dict[str, Callable[[Options], None]] = {
     "run": _study("run"),
     "select": _study("select_layer"),
     "compare": _study("compare"),
+    "score": _study("score"),
+    "export": _export,
+    "units": _study("units"),
+    "tokenize": _predict("tokenize"),
+    "rerun": _rerun,
     "predict": _predict("predict"),
     "mos train": _study("train_mos"),
     "mos predict": _predict("predict_mos"),

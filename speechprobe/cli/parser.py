@@ -1,12 +1,14 @@
 """The commands and their options. Nothing heavy is imported, so that ``--help`` is instant."""
 
 import argparse
+import sys
 from typing import Any, NoReturn
 
 from speechprobe.cli.options import OPTIONS, READING, RESOURCES, SPLITTING, STATES, THRESHOLDS
 
 _MODELS = {"action": "append", "dest": "models", "help": "short name, hub id or local checkpoint; repeat to compare"}
 _CSV = {"metavar": "FILE.csv", "help": "file to write"}
+_PREDICTOR = {"metavar": "DIR", "help": "the folder that select or mos train wrote"}
 _MOVED_MODEL = {"required": False, "help": "where the predictor's model is now, if it has moved"}
 
 
@@ -23,6 +25,14 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any):
         super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **settings)
         self.register("action", None, _Once)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """argparse would take the value in ``--offsets -200:300`` for an option."""
+        words = list(sys.argv[1:] if args is None else args)
+        if "--offsets" in words[:-1]:
+            place = words.index("--offsets")
+            words[place : place + 2] = [f"--offsets={words[place + 1]}"]
+        return super().parse_known_args(words, namespace)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
@@ -51,44 +61,77 @@ def build_parser() -> argparse.ArgumentParser:
         commands,
         "run",
         "probe every layer of models for targets",
-        f"corpus --model --out --targets {training} --controls --by {SPLITTING} {STATES} --min-confidence --lexicon "
-        f"{THRESHOLDS} {READING} {RESOURCES} --weights --shard",
+        f"corpus --model --out --targets {training} --controls --by {SPLITTING} {STATES} --frames --spans --offsets "
+        f"--min-confidence --lexicon {THRESHOLDS} --formant-ceiling --name {READING} {RESOURCES} --weights --shard",
         model=_MODELS,
     )
     _command(
         commands,
         "select",
         "find the best layer for your own label, and save a predictor",
-        f"corpus --model --label --out {training} --by {SPLITTING} {STATES} --min-confidence {READING} {RESOURCES}",
+        f"corpus --model --label --out {training} --by {SPLITTING} {STATES} --frames --spans "
+        f"--within --min-confidence --name {READING} {RESOURCES}",
+        model=_MODELS | {"dest": "model"},
+        label={"action": "append", "help": "what to predict; repeat it for one layer that several labels share"},
+        within={"type": float, "metavar": "MARGIN", "help": "save the cheapest layer within this margin of the best"},
     )
     _command(
         commands,
         "predict",
         "apply what select saved",
-        f"predictor corpus --out --model --alignments {READING} {RESOURCES}",
+        f"predictor corpus --out --model --alignments --spans {READING} {RESOURCES}",
         predictor={"metavar": "DIR", "help": "the folder that select wrote"},
         out=_CSV,
         model=_MOVED_MODEL,
     )
     _command(
         commands,
+        "score",
+        "score a saved predictor on other labelled speech, beside the baselines",
+        f"predictor corpus --out --label --model --group --alignments --spans --name {READING} {RESOURCES}",
+        predictor=_PREDICTOR,
+        label={"required": False, "action": "append", "help": "the column for each label, if it has another name"},
+        model=_MOVED_MODEL | {"action": "append"},
+    )
+    _command(
+        commands,
+        "export",
+        "write a predictor with its encoder, for use without speechprobe",
+        "predictor --out --format --model --quiet",
+        predictor=_PREDICTOR,
+        format={"choices": ["torch", "onnx"], "help": "write only this one (both)"},
+        model=_MOVED_MODEL,
+    )
+    _command(
+        commands,
         "compare",
-        "CKA and PWCCA between layers",
-        f"corpus --model --out {STATES} {READING} {RESOURCES}",
+        "how alike layers are to each other and to phones and words; their rank and dimension",
+        f"corpus --model --out {STATES} --name {READING} {RESOURCES}",
         model=_MODELS,
+    )
+    _add_units(commands)
+    _command(
+        commands,
+        "rerun",
+        "repeat the command that wrote a folder, or add a model to it",
+        f"folder --out --model --corpus --moved --allow-commands {RESOURCES} --weights",
+        folder={"metavar": "DIR", "help": "a folder of results"},
+        model=_MODELS | {"required": False, "help": "a model to add, on the same utterances and splits"},
+        corpus={"metavar": "PATH", "help": "where the corpus is now, if it has moved"},
+        moved={"action": "append", "metavar": "OLD=NEW", "help": "any other file or folder that has moved"},
     )
     _command(
         commands,
         "report",
         "merge saved runs, and draw their tables, figures and page",
-        "runs --out --jobs --quiet",
+        "runs --out --name --cache --jobs --quiet",
         runs={"nargs": "+", "metavar": "DIR", "help": "folders of results; those of run, select and compare merge"},
     )
     _command(
         commands,
         "extract",
         "cache each layer's vectors, and export them",
-        f"corpus --model --export {STATES} --min-confidence {READING} {RESOURCES} --shard",
+        f"corpus --model --export {STATES} --frames --spans --min-confidence {READING} {RESOURCES} --shard",
         export={"metavar": "FILE.npz", "help": "write ids and an array for each layer"},
     )
     _command(
@@ -148,13 +191,36 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_units(commands: Any) -> None:
+    _command(
+        commands,
+        "units",
+        "cluster each layer, score the units against phones, and name the layer to tokenise",
+        f"corpus --model --clusters --out --abx --layers --test --test-limit --group --alignments --min-confidence "
+        f"--name {READING} {RESOURCES}",
+        model=_MODELS,
+        clusters={"type": int, "metavar": "N", "help": "the number of units (100)"},
+        abx={"choices": ["triphone", "phone", "any"], "help": "triphones (default), phones, or phones in any context"},
+    )
+    _command(
+        commands,
+        "tokenize",
+        "turn speech into the units that `units` found",
+        f"folder corpus --out --layer --model {READING} {RESOURCES}",
+        folder={"metavar": "DIR", "help": "the folder that units wrote"},
+        out=_CSV,
+        layer={"metavar": "NAME", "help": "(the layer that units named)"},
+        model={"required": False, "help": "one of the study's models, or where it is now (the best)"},
+    )
+
+
 def _add_evaluate(commands: Any) -> None:
     several = {"nargs": "+", "action": "extend", "metavar": "NAME"}
     _command(
         commands,
         "evaluate",
         "score and compare synthetic or restored speech",
-        "corpus --out --metrics --natural --texts --prompt --label --baseline --drift --model --asr --group "
+        "corpus --out --metrics --natural --texts --prompt --label --baseline --drift --model --asr --group --name "
         f"{READING} {RESOURCES} --weights",
         corpus={"help": "a manifest, or a folder with a folder for each system"},
         metrics=several | {"help": "metrics, panels (default, tts, restoration), mos:DIR or columns of scores"},
@@ -179,7 +245,7 @@ def _add_mos(actions: Any) -> None:
         "train",
         "train a predictor on rated speech",
         "corpus --model --label --out --layer --head --finetune --protocol --scale --epochs --seeds --log-gradients "
-        f"{SPLITTING} {READING} {RESOURCES}",
+        f"{SPLITTING} --name {READING} {RESOURCES}",
         model=_MODELS | {"help": "short name, hub id or local checkpoint; repeat to join encoders"},
         label=label,
         layer={

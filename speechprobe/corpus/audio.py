@@ -38,6 +38,11 @@ class Audio:
     channel: int | None = None
     contents: Contents | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def identity(self) -> tuple:
+        """The same for any kind of `Audio` that stands for the same samples."""
+        return self.source, self.start, self.end, self.channel
+
     def load(self, rate: int) -> np.ndarray:
         """Mono float32 samples at ``rate``."""
         return self.decode(rate)[0]

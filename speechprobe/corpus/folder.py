@@ -31,6 +31,7 @@ class Folder:
 
     root: Path
     allow_commands: bool = False
+    tiers: Sequence[str] = ()  # of TextGrids, that hold labels
 
     @cached_property
     def files(self) -> list[Path]:

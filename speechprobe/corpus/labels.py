@@ -51,19 +51,31 @@ def read_label(corpus: Corpus, name: str) -> pd.Series:
     cells = corpus.column(column)
     column = corpus.find_column(column) or column
     is_name = column in _ALWAYS_CLASSES or (bool(corpus.find_column("speaker")) and cells == corpus.column("speaker"))
-    if kind == "number" or (not kind and not is_name and column not in corpus.class_columns and _looks_numeric(cells)):
-        places = [f"{corpus.name}, utterance {utterance}" for utterance in corpus.ids]
+    places = [f"{corpus.name}, utterance {utterance}" for utterance in corpus.ids]
+    return label_of_cells(cells, column, kind, places, is_name, column in corpus.class_columns).set_axis(corpus.ids)
+
+
+def label_of_cells(
+    cells: Sequence[str | None],
+    column: str,
+    kind: str | None,
+    places: Sequence[str],
+    is_name: bool = False,
+    is_class: bool = False,
+) -> pd.Series:
+    """``kind`` is what the user said the column is. In a column of names, such as speakers', "NA" is a name."""
+    if kind == "number" or (not kind and not is_name and not is_class and _looks_numeric(cells)):
         numbers = read_numbers(cells, column, places)
         if not kind:
             _check_none_is_missing(cells, numbers, column)
             check_missing_codes(numbers, column, places, f", or write {column}:number to take it as it is")
             _check_slips(numbers, column, places)
-        return pd.Series(numbers, corpus.ids, name=column)
+        return pd.Series(numbers, name=column)
     missing = () if kind or is_name else ("na", "n/a", "#n/a", "nan")
     classes = [_plain(cell) if cell and cell.casefold() not in missing else None for cell in cells]
     if not kind and column not in ("text", "sentence"):
         _check_spellings(classes, column)
-    return pd.Series(pd.Categorical(classes), corpus.ids, name=column)
+    return pd.Series(pd.Categorical(classes), name=column)
 
 
 def describe_label(label: pd.Series) -> str:

@@ -14,7 +14,7 @@ from speechprobe.corpus.audio import Audio
 from speechprobe.corpus.folder import default_ids, locate, split_named_in
 from speechprobe.corpus.labels import read_numbers
 from speechprobe.corpus.records import SplitName, Utterance
-from speechprobe.corpus.sources import Samples, Source, as_array
+from speechprobe.corpus.sources import Encoded, Samples, Source, as_array
 from speechprobe.corpus.tables import Row, header_name
 from speechprobe.errors import InputError
 
@@ -116,8 +116,14 @@ def segment(source: Source, start: float, end: float, place: str, channel: int |
 def _source(row: Row, field: Mapping[str, str], bases: Sequence[Path]) -> Source:
     value: Any = row.cells.get(field["path"])
     rate: Any = row.cells.get(field["rate"])
-    if isinstance(value, dict):  # a decoded Hugging Face audio cell
-        rate, value = value.get("sampling_rate"), value.get("array", value.get("path"))
+    if hasattr(value, "get_all_samples"):  # a decoder from Hugging Face datasets
+        decoded = value.get_all_samples()
+        rate, value = decoded.sample_rate, decoded.data
+    if isinstance(value, dict):  # one of its audio cells, decoded or not
+        rate = value.get("sampling_rate", rate)
+        value = next((value[key] for key in ("array", "bytes", "path") if value.get(key) is not None), None)
+    if isinstance(value, bytes):
+        return Encoded(value)
     if isinstance(value, Path):
         value = str(value)
     if isinstance(value, Source):

@@ -12,9 +12,10 @@ import pandas as pd
 
 from speechprobe.corpus.audio import AUDIO_SUFFIXES
 from speechprobe.corpus.folder import Folder
+from speechprobe.corpus.in_memory import dataset_rows, is_dataset
 from speechprobe.corpus.labels import averaged
 from speechprobe.corpus.layouts import LAYOUTS, manifests, plain
-from speechprobe.corpus.manifest import frame_rows, from_rows
+from speechprobe.corpus.manifest import HEADERS, frame_rows, from_rows
 from speechprobe.corpus.outputs import distinct_by_system, read_described_folders
 from speechprobe.corpus.records import Corpus, Utterance
 from speechprobe.corpus.tables import Row, header_name
@@ -34,14 +35,15 @@ def read_corpus(
     allow_commands: bool = False,
     average: str | None = None,
     by_system: bool = False,
+    tiers: Sequence[str] = (),
 ) -> Corpus:
     """Read a corpus in any layout that speechprobe knows. No audio is decoded yet.
 
     Parameters
     ----------
     source : path, DataFrame, list, dict or Corpus
-        A folder, a manifest, an audio file, a DataFrame with a manifest's columns, a list of files or arrays, or a
-        dict of them by id.
+        A folder, a manifest, an audio file, a DataFrame with a manifest's columns, a Hugging Face data set, a list
+        of files or arrays, or a dict of them by id.
     sample_rate : int, optional
         The rate of audio that is given as arrays.
     language : str, optional
@@ -58,6 +60,8 @@ def read_corpus(
         A column of ratings. Rows with the same audio, one for each listener, become one row with their mean.
     by_system : bool
         Read systems' outputs for `evaluate`, where an id may recur in each system.
+    tiers : list
+        TextGrid tiers that hold labels, and so must not be taken for a speaker's turns.
 
     Returns
     -------
@@ -75,7 +79,12 @@ def read_corpus(
         whole = source.having(merged(source.utterances)).read_from(source, {})
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        whole = replace(_read_path(path, allow_commands, merged, by_system), source=Path(os.path.abspath(path)))
+        whole = replace(_read_path(path, allow_commands, merged, by_system, tiers), source=Path(os.path.abspath(path)))
+    elif is_dataset(source):
+        rows, classes = dataset_rows(source)
+        rows = [Row(place, {"sample_rate": sample_rate} | cells) for place, cells in rows] if sample_rate else rows
+        utterances = merged(from_rows(rows, [Path.cwd()], {**HEADERS, "text": (*HEADERS["text"], "sentence")}))
+        whole = Corpus("data set", utterances, class_columns=tuple(map(header_name, classes)))
     else:
         categories = source.select_dtypes("category") if isinstance(source, pd.DataFrame) else ()
         utterances = merged(_read_memory(source, sample_rate))
@@ -93,6 +102,7 @@ def read_corpus(
         "allow_commands": allow_commands,
         "average": average,
         "by_system": by_system,
+        "tiers": list(tiers),
     }
     corpus = corpus.read_from(whole, {name: value for name, value in options.items() if value})
     return corpus if limit is None else corpus.sample(limit, seed)
@@ -132,7 +142,9 @@ def _find_textgrids(corpus: Corpus, root: Path) -> list[Path | None]:
     return [find(utterance) for utterance in corpus]
 
 
-def _read_path(path: Path, allow_commands: bool, merged: Callable[..., Sequence[Utterance]], by_system: bool) -> Corpus:
+def _read_path(
+    path: Path, allow_commands: bool, merged: Callable[..., Sequence[Utterance]], by_system: bool, tiers: Sequence[str]
+) -> Corpus:
     if not path.exists():
         raise InputError(f"The corpus {path} does not exist.")
     path = Path(os.path.abspath(path))  # workers may have another working folder
@@ -142,7 +154,7 @@ def _read_path(path: Path, allow_commands: bool, merged: Callable[..., Sequence[
         layout = "audio file" if is_audio else "manifest"
         corpus = Corpus(f"{path.parent.name}/{path.name}", merged(utterances), layout, path.parent)
     else:
-        folder = Folder(path, allow_commands)
+        folder = Folder(path, allow_commands, tiers)
         first = [("audio folder", read_described_folders)] if by_system else []
         readings = ((layout, read(folder)) for layout, read in [*first, *LAYOUTS.items()])
         layout, utterances = next((reading for reading in readings if reading[1]), ("", []))

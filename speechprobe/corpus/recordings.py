@@ -74,6 +74,7 @@ def check_audio(job: Job, corpus: Corpus) -> Recordings:
         name: digest(found["samples"], found["rate"]) if found["by_ffmpeg"] else file_keys[name]
         for name, found in facts.items()
     }
+    job.heard |= {readable[name].identity: found["samples"] for name, found in facts.items()}
     usable = [replace(utterance, audio=readable[utterance.id]) for utterance in corpus if utterance.id in facts]
     return Recordings(_nonempty(job, corpus, usable), keys, facts)
 

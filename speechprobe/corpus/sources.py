@@ -71,6 +71,16 @@ def _row_group(path: Path, modified: int, column: str, row_group: int) -> list[d
     return pyarrow.parquet.ParquetFile(path).read_row_group(row_group, [column])[column].to_pylist()
 
 
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """An audio file's contents in memory: bytes, or an Arrow scalar, which reads them only when they are wanted."""
+
+    data: Any
+
+    def read_bytes(self) -> bytes:
+        return self.data if isinstance(self.data, bytes) else self.data.as_py()
+
+
 @dataclass(frozen=True)
 class Command:
     """A shell command that prints an audio file. Readers make one only when the user has allowed commands."""
@@ -95,7 +105,7 @@ class Command:
         return run.stdout
 
 
-Source = Path | Samples | ParquetCell | Command
+Source = Path | Samples | ParquetCell | Encoded | Command
 
 
 def as_array(values: Any) -> np.ndarray:

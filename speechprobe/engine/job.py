@@ -1,6 +1,7 @@
 """What every command carries: the cache, the workers, and the account of what was left out."""
 
 import os
+from collections.abc import Collection, Hashable, Sequence
 from functools import cached_property
 from typing import Self, TypedDict
 
@@ -46,6 +47,9 @@ class Job:
         self.notes: list[str] = []
         self.devices_used: set[str] = set()  # by this job or by the one that filled the cache
         self._announced, self._named_device = 0, False
+        self.heard: dict[Hashable, str] = {}  # the digest of each piece of audio that was read
+        self.used: Sequence[str] | None = None
+        self.must_use: Collection[str] | None = None  # when a model is added to an earlier study
         self._skips: dict[Skip, None] = {}
 
     def __enter__(self) -> Self:
@@ -87,6 +91,16 @@ class Job:
     @property
     def skipped(self) -> pd.DataFrame:
         return pd.DataFrame(list(self._skips), columns=list(Skip._fields), dtype=str)
+
+    def settle_on(self, utterances: Sequence[str]) -> None:
+        """Record the utterances that the study is made of, once all that cannot be used are left out."""
+        self.used = utterances
+        if lost := set(self.must_use or ()) - set(utterances):
+            reasons = listed((f"{skip.id} ({skip.reason})" for skip in self._skips if skip.id in lost), 3)
+            raise InputError(
+                f"{len(lost)} of the earlier study's utterances cannot be used now, so its splits would change: "
+                f"{reasons or listed(sorted(lost), 3)}. Run a new study with all the models instead."
+            )
 
     def nothing_left(self) -> InputError:
         examples = listed((f"{skip.id} ({skip.reason})" for skip in reversed(self._skips)), 3)

@@ -3,7 +3,8 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,18 +32,36 @@ _tasks_on_mps = itertools.count(1)
 class Step:
     """``recipe`` holds everything but the item that ``task``'s result depends on. ``label`` is only shown.
 
-    ``together`` may do for several items what ``task`` does for one, and give each one's entry or failure. On a GPU
-    it gets ``device_batch`` items at a time, in the order of ``size``, which takes an item's id.
+    ``together`` may take the place of ``task``, for several items at once, and gives each one's entry or failure. On a GPU
+    it gets ``device_batch`` items at a time, in the order of ``size``, which takes an item's id. Items whose ids
+    have the same ``group`` always come together, and count as one.
     """
 
     kind: str
     label: str
     recipe: Mapping[str, Any]
-    task: Callable[[Any], Entry]
+    task: Callable[[Any], Entry] | None
     needs: Needs
     together: Callable[[Sequence[Any]], Sequence[Entry | Unusable]] | None = None
     size: Callable[[Any], float] | None = None
     device_batch: int = 1
+    group: Callable[[Any], Hashable] | None = None
+
+
+class OnDemand(Mapping[Any, Any]):
+    """Items that are too large to hold at once. Each is made by ``load`` when a stage finds that it needs it."""
+
+    def __init__(self, names: Sequence[Any], load: Callable[[Any], Any]):
+        self._names, self._load = names, load
+
+    def __getitem__(self, name: Any) -> Any:
+        return self._load(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class Stage:
@@ -93,21 +112,23 @@ class Stage:
             return
         if size := self._step.size:  # the largest first, so that no worker is left with a long one at the end
             missing.sort(key=lambda key: -size(ids_by_key[key]))
-        needs = self._needs_for(len(missing))
-        starts = range(0, len(missing), needs.batch)
+        by_group = defaultdict(list)
+        for key in missing:
+            by_group[self._step.group(ids_by_key[key]) if self._step.group else key].append(key)
+        groups = list(by_group.values())
+        needs = self._needs_for(len(groups))
+        starts = range(0, len(groups), needs.batch)
         batches = (
-            [(key, self._items[ids_by_key[key]]) for key in missing[start : start + needs.batch]] for start in starts
+            [(key, self._items[ids_by_key[key]]) for group in groups[start : start + needs.batch] for key in group]
+            for start in starts
         )
-        attempt = partial(_attempt, replace(self._step, size=None), self._job.asked_device)
+        attempt = partial(_attempt, replace(self._step, size=None, group=None), self._job.asked_device)
         results = self._job.workers.map(attempt, batches, len(starts), needs)
         writer = _Writer(self._store)
         with bar(self._step.label, len(missing)) as progress, closing(writer), closing(results):  # type: ignore[type-var]
             for batch in results:
-                for key, entry, lasting in batch:
-                    if lasting:
-                        writer.add(key, entry)
-                    else:
-                        self._passing_failures[key] = entry.failure
+                writer.add({key: entry for key, entry, lasting in batch if lasting})
+                self._passing_failures |= {key: entry.failure for key, entry, lasting in batch if not lasting}
                 progress.update(len(batch))
 
     def _needs_for(self, count: int) -> Needs:
@@ -161,7 +182,11 @@ def out_of_memory() -> UnusableNow:
 def _attempt(step: Step, asked_device: str | None, batch: Sequence[tuple[str, Any]]) -> list[tuple[str, Entry, bool]]:
     """Each key's entry, and whether it may be cached. This runs on the worker, which knows its own device."""
     keys, items = zip(*batch, strict=True)
-    outcomes = step.together(items) if step.together else [result_or_failure(step.task, item) for item in items]
+    if step.together:
+        outcomes = step.together(items)
+    else:
+        assert step.task is not None
+        outcomes = [result_or_failure(step.task, item) for item in items]
     device = None
     if step.needs.torch:
         from speechprobe.compute import choose_device, free_device_memory
@@ -187,9 +212,9 @@ class _Writer:
         self._bytes = 0
         self._began = self._saved = time.monotonic()
 
-    def add(self, key: str, entry: Entry) -> None:
-        self._entries[key] = entry
-        self._bytes += sum(array.nbytes for array in entry.arrays.values())
+    def add(self, entries: Mapping[str, Entry]) -> None:
+        self._entries |= entries
+        self._bytes += sum(array.nbytes for entry in entries.values() for array in entry.arrays.values())
         now = time.monotonic()
         if self._bytes > _LARGEST_SHARD or now - self._saved > min(max(2, (now - self._began) / 20), 300):
             self.close()

@@ -14,6 +14,7 @@ FAMILIES = {
     "waveform": Family("waveform:load", ("wav2vec2", "hubert", "wavlm", "data2vec-audio")),
     "w2v-bert": Family("w2v_bert:load", ("wav2vec2-bert",)),
     "whisper": Family("whisper:load", ("whisper",)),
+    "whisper:unpadded": Family("whisper:load_unpadded"),
     "mockingjay": Family("mockingjay:load"),
     "encodec": Family("codecs:load_encodec", ("encodec",)),
     "dac": Family("codecs:load_dac", ("dac",)),
@@ -22,6 +23,7 @@ FAMILIES = {
     "speechtokenizer": Family("speech_tokenizer:load"),
     "text": Family("text:load", ("bert", "roberta", "xlm-roberta", "distilbert", "albert", "electra", "modernbert")),
     "log-mel": Family("log_mel:load"),
+    "mfcc": Family("mfcc:load"),
 }
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
@@ -18,6 +18,7 @@ from speechprobe.storage.hub import file_names, snapshot
 if TYPE_CHECKING:
     from speechprobe.extract.encoder import Encoder
 
+_VARIANT = re.compile(r"(.+):(unpadded|decoder)(@.+)?")
 _SETTINGS = ("*.json", "*.txt", "*.model")
 _DECISIVE_SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json", "tokenizer_config.json")
 _WEIGHTS = (("model.safetensors", "model-*.safetensors"), ("pytorch_model.bin", "pytorch_model-*.bin"), ("*.pt",))
@@ -45,6 +46,13 @@ class Checkpoint:
         return self.family == "text"
 
     @property
+    def kind(self) -> str:
+        """The ``model_type`` of its config.json, or else its family."""
+        if self.path is None or not (self.path / "config.json").is_file():
+            return self.family
+        return json.loads((self.path / "config.json").read_bytes()).get("model_type", self.family)
+
+    @property
     def shareable(self) -> bool:
         """Whether several threads may run it at once."""
         return self.built is None or self.built.shareable
@@ -64,15 +72,21 @@ class Checkpoint:
 
 ModelLike = Union[str, os.PathLike[str], "Encoder", Checkpoint]
 LOG_MEL = Checkpoint("log-mel", "log-mel", digest="", weights="")
+MFCC = Checkpoint("mfcc", "mfcc", digest="", weights="")
 
 
 def find_model(model: ModelLike) -> Checkpoint:
-    """A local checkpoint, a short name, a plug-in, ``s3prl:NAME``, or a hub id. ``@revision`` pins a hub model."""
+    """A local checkpoint, a short name, a plug-in, ``s3prl:NAME``, or a hub id. ``@revision`` pins a hub model.
+
+    A suffix such as ``:unpadded`` names a variant of the model's family.
+    """
     if isinstance(model, Checkpoint):
         return model
     if not isinstance(model, str | os.PathLike):
         return _built(model, getattr(model, "name", type(model).__name__))
     spec = os.fspath(model)
+    if (variant := _VARIANT.fullmatch(spec)) and not os.path.exists(spec):
+        return _variant_of(find_model(variant[1] + (variant[3] or "")), variant[2])
     name, _, revision = spec.partition("@")
     path = Path(spec).expanduser()
     # A folder of results that happens to be named like a model does not hide it.
@@ -97,6 +111,12 @@ def find_model(model: ModelLike) -> Checkpoint:
     raise unknown("model", name, [*SHORT_NAMES, *plugins.names], advice)
 
 
+def _variant_of(whole: Checkpoint, variant: str) -> Checkpoint:
+    if (family := f"{whole.family}:{variant}") not in FAMILIES:
+        raise InputError(f"Only Whisper has the variant :{variant}, and {whole.name} is not a Whisper model.")
+    return replace(whole, name=f"{whole.name}:{variant}", family=family, spec=f"{whole.spec}:{variant}")
+
+
 def same_model(recorded: Mapping[str, Any], model: ModelLike | None) -> Checkpoint:
     """The model that a predictor was trained on. Any other weights would give meaningless predictions."""
     if model is None and not recorded["source"]:
@@ -108,12 +128,24 @@ def same_model(recorded: Mapping[str, Any], model: ModelLike | None) -> Checkpoi
         checkpoint = find_model(spec if model is None else model)
     except InputError as error:
         raise InputError(f"{error} If the predictor's model has moved, name it with --model.") from error
+    if checkpoint.built and checkpoint.weights != recorded["weights"]:
+        checkpoint = _origin_of(checkpoint)
     if checkpoint.weights != recorded["weights"]:
         raise InputError(f"{checkpoint.name} does not have the weights that the predictor was trained on.")
+    if checkpoint.built:  # it has no files of settings
+        return checkpoint
+    if (variant := _VARIANT.fullmatch(recorded["source"])) and ":" not in checkpoint.family:
+        checkpoint = _variant_of(checkpoint, variant[2])
     changed = [name for name, then in recorded.get("settings", {}).items() if checkpoint.settings().get(name) != then]
     if changed:
         raise InputError(f"The {listed(changed)} of {checkpoint.name} changed after the predictor was trained on it.")
     return checkpoint
+
+
+def _origin_of(built: Checkpoint) -> Checkpoint:
+    """The files that `load_encoder` read an encoder from, if its weights are still the ones that it was loaded with."""
+    origin, weights_then = getattr(built.built, "origin", None) or (built, "")
+    return origin if weights_then == built.weights else built
 
 
 def _from_hub(spec: str, repository: str, revision: str | None, part: str = "") -> Checkpoint:

@@ -81,6 +81,9 @@ class Encoder:
     batch_seconds = 0.0  # of padded input in one pass. With 0, each window runs alone
     batch_margin = 0  # the spare input that each row of a batch needs after it. A shorter window runs alone
     time_axis = -1  # of the model's input
+    origin: tuple[Any, str] | None = None  # the checkpoint that `load_encoder` read, and its weights' digest in memory
+    # For a codec: loads the function from (1, width, frames) of its layer "latent" to (codebooks, frames) codes.
+    load_quantiser: Callable[[], Callable[[Tensor], Tensor]] | None = None
 
     def __init__(self, model: nn.Module, taps: Sequence[Tap], rate: int | None, min_samples: int = 1):
         self.model = model.eval()  # in training mode, layerdrop would skip layers
@@ -130,6 +133,11 @@ class Encoder:
     def blocks(self) -> list[nn.Module]:
         """The transformer or conformer blocks, in order."""
         return [tap.module for tap in self.taps if re.search(r"layer[1-9]\d*$", tap.name)]
+
+    @cached_property
+    def quantiser(self) -> Callable[[Tensor], Tensor] | None:
+        """It runs on the CPU."""
+        return self.load_quantiser() if self.load_quantiser else None
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -216,9 +224,13 @@ def fingerprint(encoder: Encoder) -> tuple[str, str]:
         raise InputError(f"A {type(encoder).__name__} is not a model. Wrap a module in speechprobe.TorchEncoder.")
     with threads(1):
         states = encoder.frames(encoder.sample_signal())
-    of_weights, of_states = _digest_of(encoder.model.state_dict()), _digest_of(states)
+    of_weights, of_states = weights_digest(encoder), _digest_of(states)
     settings = [list(states), encoder.rate, encoder.window_seconds, encoder.min_samples]
     return digest(of_weights, of_states, settings), of_weights
+
+
+def weights_digest(encoder: Encoder) -> str:
+    return _digest_of(encoder.model.state_dict())
 
 
 def _digest_of(tensors: Mapping[str, Any]) -> str:

@@ -27,6 +27,7 @@ class Model:
     wanted: Sequence[Layer]
     computed: Sequence[Layer]
     lowered: str = ""
+    stack: Sequence[str] = ()  # the names of all its layers
 
     @property
     def name(self) -> str:
@@ -40,7 +41,7 @@ class Model:
             "revision": found.revision,
             "weights": found.weights,
         }
-        facts["settings"] = found.settings()
+        facts |= {"settings": found.settings(), "kind": found.kind, "all_layers": self.stack}
         return facts | {"reads_text": found.reads_text, "layers": [layer.name for layer in self.wanted]}
 
     def only(self, layers: Sequence[str]) -> "Model":
@@ -64,7 +65,13 @@ def open_models(
         all_layers = layers_by_model[checkpoint.name]
         wanted = matching(patterns, names_by_model[checkpoint.name])
         lowered = _lowered_type(job, checkpoint, pooling) if precision == "fast" else ""
-        model = Model(checkpoint, [layer for layer in all_layers if layer.name in wanted], all_layers, lowered)
+        model = Model(
+            checkpoint,
+            [layer for layer in all_layers if layer.name in wanted],
+            all_layers,
+            lowered,
+            names_by_model[checkpoint.name],
+        )
         if pooling.by_span and not all(layer.hop for layer in model.wanted):
             raise InputError(f"{model.name} has no time axis, so it cannot be pooled by {pooling.unit}.")
         # Utterance vectors are small, so all layers are kept for later runs.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from speechprobe.corpus.alignment.markup import without_markup
-from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.recordings import Recordings
+from speechprobe.corpus.spans import SpannedCorpus
 from speechprobe.engine.job import Job
 from speechprobe.engine.stage import Stage, Step, model_needs
 from speechprobe.extract.embeddings import Embeddings
@@ -57,7 +57,12 @@ class Vectors(Mapping[str, np.ndarray]):
 
 
 def get_vectors(
-    job: Job, model: Model, recordings: Recordings, reader: Reader = Pooling(), spans: pd.DataFrame | None = None
+    job: Job,
+    model: Model,
+    recordings: Recordings,
+    reader: Reader = Pooling(),
+    spans: pd.DataFrame | None = None,
+    only_with_spans: bool = True,
 ) -> Vectors:
     """For the utterances that the model can take. ``spans`` has the columns ``id``, ``start`` and ``end``."""
     times = {}
@@ -69,7 +74,7 @@ def get_vectors(
         text = without_markup(utterance.text or "") if reads_text else ""
         if reads_text and not text:
             job.skip(utterance.id, "extract", f"{model.name}: no transcript")
-        elif spans is None or utterance.id in times:
+        elif spans is None or utterance.id in times or not only_with_spans:
             items[utterance.id] = (text if reads_text else utterance.audio, times.get(utterance.id))
 
     def key_of(name: str) -> str:
@@ -88,7 +93,7 @@ def get_vectors(
     extraction = Extraction(model.checkpoint, model.computed, bool(model.lowered), reader, job.asked_device)
     needs = model_needs(job, model.checkpoint.shareable)
     label = f"Extracting {model.name}"
-    step = Step("vectors", label, recipe, extraction.alone, needs, extraction.together, size_of, _DEVICE_BATCH)
+    step = Step("vectors", label, recipe, None, needs, extraction.together, size_of, _DEVICE_BATCH)
     stage = Stage(job, step, items, key_of)
     release()
     usable = stage.records("extract", prefix=f"{model.name}: ")
@@ -97,7 +102,7 @@ def get_vectors(
     return Vectors(stage, list(usable), [layer.name for layer in model.wanted])
 
 
-def get_embeddings(speech: AlignedCorpus, model: Model, pooling: Pooling) -> Embeddings:
+def get_embeddings(speech: SpannedCorpus, model: Model, pooling: Pooling) -> Embeddings:
     """`get_vectors`, with each row's id and span. A text model needs no audio, so none is read for it."""
     check_transcripts([model], speech.corpus)
     recordings = Recordings(speech.part, {}, {}) if model.checkpoint.reads_text else speech.recordings

@@ -35,7 +35,7 @@ class Family:
 
     name: str
     version: int
-    reads: Literal["audio", "alignment", "transcript", "span"]
+    reads: Literal["audio", "alignment", "transcript", "span", "frame"]
     analyse: Callable[..., Any]
     thresholds: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()

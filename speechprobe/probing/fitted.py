@@ -1,6 +1,6 @@
 """Trained probes as plain tensors, and the standardisation in front of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,9 +46,39 @@ class Scaler(NamedTuple):
         return {name: tensor for name, tensor in self._asdict().items() if tensor is not None}
 
 
+class Mix(NamedTuple):
+    """Layers are standardised first, or the one with the largest values would win whatever it knew."""
+
+    scalers: Sequence[Scaler]
+    weights: Tensor
+
+    def __call__(self, layers: Sequence[Tensor]) -> Tensor:
+        terms = (
+            weight * scaler(layer) for weight, scaler, layer in zip(self.weights, self.scalers, layers, strict=True)
+        )
+        return sum(terms, torch.zeros((), device=self.weights.device))
+
+    def tensors(self) -> dict[str, Tensor]:
+        each = [scaler.tensors() for scaler in self.scalers]
+        return {"mix.weights": self.weights} | {
+            f"mix.{name}": torch.stack([one[name] for one in each]) for name in each[0]
+        }
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Mix":
+        parts = [tensors[f"mix.{name}"] for name in Scaler._fields if f"mix.{name}" in tensors]
+        return cls(list(map(Scaler, *parts)), tensors["mix.weights"])
+
+
 def run_stack(inputs: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> Tensor:
-    """(probes, outputs, rows) from (rows, width) inputs. Weights are (probes, out, in), with ReLU between them."""
-    states = linear(weights[0].flatten(0, 1), inputs).unflatten(0, weights[0].shape[:2]).add_(biases[0])
+    """(probes, outputs, rows) from (rows, width) inputs. Weights are (probes, out, in), with ReLU between them.
+
+    The inputs may also be (probes, rows, width), where each probe has its own.
+    """
+    if inputs.ndim == 3:
+        states = torch.baddbmm(biases[0], weights[0], inputs.mT)
+    else:
+        states = linear(weights[0].flatten(0, 1), inputs).unflatten(0, weights[0].shape[:2]).add_(biases[0])
     for weight, bias in zip(weights[1:], biases[1:], strict=True):
         states = torch.baddbmm(bias, weight, states.relu_())
     return states
@@ -59,7 +89,7 @@ class FittedProbes:
     """Probes of one shape, for the target ``columns``. One output is a number in the target's units; more are logits.
 
     ``shortcut`` is a linear map from the inputs that is added to the outputs. ``validation_loss`` is what layers are
-    chosen by.
+    chosen by, and ``validation_score`` is the accuracy or rank correlation on the same rows.
     """
 
     columns: list[int]
@@ -68,6 +98,7 @@ class FittedProbes:
     biases: Sequence[Tensor]
     validation_loss: np.ndarray
     shortcut: Tensor | None = None
+    validation_score: np.ndarray | float = np.nan
 
     def outputs(self, vectors: Tensor) -> Tensor:
         """(probes, outputs, rows)."""
@@ -129,11 +160,29 @@ class EncodedTargets(NamedTuple):
     def mean_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         return self.row_losses(outputs, rows).sum(-1) / self.weight[:, 0, rows].sum(1)
 
+    def score(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """Each probe's weighted accuracy, or its Spearman correlation."""
+        wanted, weight = self.wanted[:, :, rows], self.weight[:, 0, rows]
+        shares = weight / weight.sum(1, keepdim=True)
+        if self.is_class:
+            return (wanted.gather(1, outputs.argmax(1, keepdim=True))[:, 0] * shares).sum(1)
+        ranks = [_ranks(values[:, 0].masked_fill(weight == 0, torch.inf)) for values in (outputs, wanted)]
+        first, second = (values - (values * shares).sum(1, keepdim=True) for values in ranks)
+        spreads = (first.square() * shares).sum(1) * (second.square() * shares).sum(1)
+        return (first * second * shares).sum(1) / spreads.sqrt().clamp(min=1e-20)
+
     def fitted(
-        self, scaler: Scaler, parameters: Sequence[Tensor], loss: Tensor, shortcut: Tensor | None = None
+        self, scaler: Scaler, parameters: Sequence[Tensor], loss: Tensor, score: Tensor, shortcut: Tensor | None = None
     ) -> FittedProbes:
         """From weights and biases in turn, with the outputs scaled back to the targets' units."""
         *hidden, weight, bias = parameters
         weights, biases = [*hidden[::2], weight * self.spread], [*hidden[1::2], bias * self.spread + self.offset]
         shortcut = None if shortcut is None else shortcut * self.spread
-        return FittedProbes(self.columns, scaler, weights, biases, loss.cpu().numpy(), shortcut)
+        return FittedProbes(self.columns, scaler, weights, biases, loss.cpu().numpy(), shortcut, score.cpu().numpy())
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """Along each row, with ties sharing their mean rank."""
+    values = values.contiguous()
+    ordered = values.sort(1).values
+    return (torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)) / 2

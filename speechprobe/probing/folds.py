@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -61,11 +62,11 @@ class Split:
     description: str
     final: Fold
 
-    @property
+    @cached_property
     def test_rows(self) -> np.ndarray:
         return np.concatenate([fold.test for fold in self.folds])
 
-    @property
+    @cached_property
     def test_folds(self) -> np.ndarray:
         """The fold of each of `test_rows`."""
         return np.repeat(np.arange(len(self.folds)), [len(fold.test) for fold in self.folds])

@@ -33,6 +33,7 @@ class Grouping:
     group_name: str = "speaker"
     split_origin: str = "the given split"
     must_not_cross: bool = False
+    remark: str = ""  # added to the description of its folds
 
     @classmethod
     def of(cls, count: int, groups: Any, sentences: Any, test: Any, validation: Any = None, **names: Any) -> "Grouping":
@@ -54,7 +55,7 @@ class Grouping:
     def of_rows(self, rows: np.ndarray) -> "Grouping":
         columns = [self.groups, self.sentences, self.test, self.validation]
         groups, sentences, test, validation = (None if column is None else column[rows] for column in columns)
-        names = {"group_name": self.group_name, "split_origin": self.split_origin}
+        names = {"group_name": self.group_name, "split_origin": self.split_origin, "remark": self.remark}
         return Grouping.of(len(rows), groups, sentences, test, validation, **names)
 
     def without_sentences(self) -> "Grouping":

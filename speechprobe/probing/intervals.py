@@ -53,9 +53,9 @@ class Resampler:
         places = self._cell_of_row[known] * count + classes[known].astype(int)
         return np.bincount(places, values[known], self._summing.shape[0] * count).reshape(-1, count)
 
-    def draws(self, cells: np.ndarray) -> np.ndarray:
+    def draws(self, cells: np.ndarray, resamples: int = RESAMPLES) -> np.ndarray:
         """(1 + resamples, columns) totals. The first row is the data as they are."""
-        return self._weights @ cells
+        return self._weights[: resamples + 1] @ cells
 
     def rows(self, resamples: int) -> Iterator[np.ndarray]:
         """The data as they are, then the first resamples as row numbers, for statistics that are not sums."""
@@ -102,11 +102,17 @@ def proportion_interval(draws: np.ndarray, counts: np.ndarray, units: np.ndarray
         return np.stack([share, (centre - half) / (1 + pull), (centre + half) / (1 + pull)]).clip(0, 1)
 
 
-def correlation_interval(resampler: Resampler, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Pearson's r of each pair of (rows, columns) columns, bounded on Fisher's scale. Give ranks for Spearman's."""
+def correlation_draws(resampler: Resampler, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Pearson's r of each pair of (rows, columns) columns, as they are and on each resample. Give ranks for Spearman's."""
     known = np.isfinite(first) & np.isfinite(second)
     a, b = (np.where(known, values, 0.0) for values in (first, second))
     n, sum_a, sum_b, aa, bb, ab = (resampler.draws(resampler.cells(v)) for v in (known, a, b, a * a, b * b, a * b))
     with np.errstate(all="ignore"):
-        r = (ab - sum_a * sum_b / n) / np.sqrt((aa - sum_a**2 / n) * (bb - sum_b**2 / n))
+        return (ab - sum_a * sum_b / n) / np.sqrt((aa - sum_a**2 / n) * (bb - sum_b**2 / n))
+
+
+def correlation_interval(resampler: Resampler, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The same, bounded on Fisher's scale."""
+    r, known = correlation_draws(resampler, first, second), np.isfinite(first) & np.isfinite(second)
+    with np.errstate(all="ignore"):
         return np.tanh(interval(np.arctanh(r.clip(-1 + 1e-12, 1 - 1e-12)), resampler.units(resampler.cells(known))))

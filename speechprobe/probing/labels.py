@@ -73,6 +73,11 @@ class Labels:
         return np.array([_imbalance(self.class_counts(c, everything)) > _UNBALANCED for c in range(len(self.names))])
 
     @cached_property
+    def metrics(self) -> np.ndarray:
+        """What each target is judged by."""
+        return np.where(self.is_class, np.where(self.is_unbalanced, "balanced_accuracy", "accuracy"), "r2")
+
+    @cached_property
     def probability_columns(self) -> list[slice]:
         """Where each target's classes lie in a table of probabilities. A target with very many has no place there."""
         widths = [len(classes) if len(classes) <= _MOST_WITH_PROBABILITIES else 0 for classes in self.classes]

@@ -1,43 +1,18 @@
 """A learned weighted sum of layers."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, Scaler
+from speechprobe.compute import trainable_linear
+from speechprobe.probing.feeds import batches
+from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, Mix, Scaler
 from speechprobe.probing.folds import Fold
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.networks import batches
 from speechprobe.probing.probes import QUICK, trainable
 
 _RATE_OF_WEIGHTS, _RATE_OF_HEAD = 0.1, 3e-4  # the weights must settle before the head has memorised a small corpus
-
-
-class Mix(NamedTuple):
-    """Layers are standardised first, or the one with the largest values would win whatever it knew."""
-
-    scalers: Sequence[Scaler]
-    weights: Tensor
-
-    def __call__(self, layers: Sequence[Tensor]) -> Tensor:
-        terms = (
-            weight * scaler(layer) for weight, scaler, layer in zip(self.weights, self.scalers, layers, strict=True)
-        )
-        return sum(terms, torch.zeros((), device=self.weights.device))
-
-    def tensors(self) -> dict[str, Tensor]:
-        each = [scaler.tensors() for scaler in self.scalers]
-        return {"mix.weights": self.weights} | {
-            f"mix.{name}": torch.stack([one[name] for one in each]) for name in each[0]
-        }
-
-    @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Mix":
-        parts = [tensors[f"mix.{name}"] for name in Scaler._fields if f"mix.{name}" in tensors]
-        return cls(list(map(Scaler, *parts)), tensors["mix.weights"])
 
 
 def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int, as_in_paper: bool = False) -> Mix:
@@ -58,11 +33,14 @@ def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int, a
     first, second = (nn.Parameter(start.to(device)) for start in starts)
     biases = [nn.Parameter(torch.zeros(len(weight), device=device)) for weight in (first, second)]
     groups = [{"params": [logits], "lr": _RATE_OF_WEIGHTS}, {"params": [first, second, *biases], "lr": _RATE_OF_HEAD}]
-    optimiser = torch.optim.Adam(groups)
+    optimiser = torch.optim.Adam(groups, fused=True)
+    standardised = torch.empty(len(layers[0]), len(layers), width, device=device)
+    for number, (scaler, layer) in enumerate(zip(scalers, layers, strict=True)):
+        standardised[:, number] = scaler(layer)
 
     def summed_loss(rows: Tensor, mask: Tensor | float = 1.0) -> Tensor:
-        mixed = Mix(scalers, logits.softmax(0))([layer[rows] for layer in layers])
-        outputs = functional.linear(functional.linear(mixed, first, biases[0]).relu() * mask, second, biases[1]).T
+        mixed = (logits.softmax(0).expand(len(rows), 1, -1) @ standardised[rows])[:, 0]
+        outputs = trainable_linear(trainable_linear(mixed, first, biases[0]).relu() * mask, second, biases[1]).T
         wanted = encoded.wanted[0][:, rows]
         return (
             (-outputs.log_softmax(0) * wanted if classes else (outputs - wanted).square()) * encoded.weight[0][:, rows]

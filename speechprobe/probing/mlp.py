@@ -1,16 +1,20 @@
 """MLP probes: as the probing paper trains them, and as speechprobe does by default."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from speechprobe.compute import linear
+from speechprobe.compute import batches_on, in_shrinking_batches, linear
+from speechprobe.probing.feeds import Feed, Inputs, JointFeed, Training
 from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, FittedProbes, Scaler, run_stack
-from speechprobe.probing.folds import Fold
+from speechprobe.probing.folds import Fold, Holdout
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.networks import Inputs, Stack, Training, train, train_for
-from speechprobe.probing.ridge import Ridge, stacked
+from speechprobe.probing.networks import Stack, train, train_for
+from speechprobe.probing.ridge import Ridge, RidgeFit, stacked
 
 _QUIET_INPUT = 0.3  # slows the wide first layer, so that the output layer can take a higher learning rate
 _MOST_AXES = 128
@@ -18,50 +22,151 @@ _SHARES = torch.linspace(0, 1, 11)
 _ROWS_AS_ONE = 4  # rows of one speaker are alike, so this many are taken as one independent piece of evidence
 
 
+class Case(NamedTuple):
+    """One layer's vectors in one fold, and the targets that can be trained there."""
+
+    number: int
+    vectors: Tensor
+    fold: Fold
+    columns: list[int]
+
+
+class _Lesson(NamedTuple):
+    """What one stack of networks learns. With a ``shortcut``, its inputs come through ``projection`` if there is one."""
+
+    case: Case
+    encoded: EncodedTargets
+    scaler: Scaler
+    inputs: Inputs
+    width: int
+    shortcut: RidgeFit | None = None
+    projection: Tensor | None = None
+
+
 def fit_as_in_paper(
-    vectors: Tensor, labels: Labels, columns: list[int], fold: Fold, training: Training, seed: int
-) -> Iterator[FittedProbes]:
+    cases: Sequence[Case], labels: Labels, training: Training, seed: int
+) -> Iterator[tuple[int, FittedProbes]]:
     """A plain network, with the weights that it had at its least validation loss."""
-    scaler = Scaler.fit(vectors, torch.from_numpy(fold.train), limited=False)
-    width = vectors.shape[1]
-    for group in labels.by_shape(columns, _stack_size(training, width)):
-        encoded = EncodedTargets.of(labels, group, fold.train, vectors.device, weighted=False)
-        stack, random = _new_stack(width, encoded, training, seed)
-        stopped = train(stack, lambda rows: scaler(vectors[rows]), encoded, fold.stopping, random)
-        yield encoded.fitted(scaler, stopped.parameters, stopped.loss)
+
+    def lessons_of(case: Case) -> Iterator[_Lesson]:
+        scaler, width = (
+            Scaler.fit(case.vectors, torch.from_numpy(case.fold.train), limited=False),
+            case.vectors.shape[1],
+        )
+        inputs = partial(_standardised, case.vectors, scaler)
+        for group in labels.by_shape(case.columns, _stack_size(training, width)):
+            encoded = EncodedTargets.of(labels, group, case.fold.train, case.vectors.device, weighted=False)
+            yield _Lesson(case, encoded, scaler, inputs, width)
+
+    def learn(lessons: Sequence[_Lesson]) -> list[tuple[int, FittedProbes]]:
+        stopped, fits = train(*_started(lessons, training, seed)), []
+        for lesson, (loss, *parameters) in zip(
+            lessons, _apart(lessons, stopped.loss, *stopped.parameters), strict=True
+        ):
+            score = lesson.encoded.score(*_validated(lesson, parameters))
+            fits.append((lesson.case.number, lesson.encoded.fitted(lesson.scaler, parameters, loss, score)))
+        return fits
+
+    return _taught(cases, lessons_of, learn)
 
 
 def fit_with_shortcut(
-    vectors: Tensor, labels: Labels, columns: list[int], fold: Fold, training: Training, seed: int
-) -> Iterator[FittedProbes]:
+    cases: Sequence[Case], labels: Labels, training: Training, seed: int
+) -> Iterator[tuple[int, FittedProbes]]:
     """A network beside a linear shortcut from its inputs to its outputs, both learned from all the training rows.
 
     On a few hundred rows, gradient descent does not find even the linear part of a target as well as ridge regression
     does, so the shortcut is the ridge probe. Validation rows decide how long the network trains and how the two share
     the output. The network is then trained again for that long on all the rows.
     """
-    ridge = Ridge(vectors, labels, fold)
-    shortcuts = ridge.fit(columns)
-    inputs, projection = _network_inputs(ridge)
-    width = vectors.shape[1] if projection is None else projection.shape[1]
-    validation = torch.from_numpy(fold.stopping.validation)
-    for group in labels.by_shape(columns, _stack_size(training, width)):
-        encoded, shortcut = ridge.encode(group), stacked([shortcuts[column] for column in group])
-        stack, random = _stack_at_the_mean(width, encoded, fold, training, seed)
-        stopped = train(stack, inputs, encoded, fold.stopping, random)
-        weights, biases = stopped.parameters[::2], stopped.parameters[1::2]
-        outputs = torch.cat([run_stack(inputs(rows), weights, biases) for rows in validation.split(ROWS_AT_ONCE)], 2)
-        linear_outputs = shortcut.held_out[:, :, validation]
-        share = _network_share(outputs, linear_outputs, encoded, validation)
-        gain = _clear_gain(torch.lerp(linear_outputs, outputs, share), linear_outputs, encoded, validation)
-        stack, random = _stack_at_the_mean(width, encoded, fold, training, seed)
-        parameters = train_for(stopped.steps, stack, inputs, encoded, fold.train, random)
-        parameters[0] = parameters[0] * _QUIET_INPUT if projection is None else linear(parameters[0], projection)
-        parameters[-2] = share * parameters[-2]
-        parameters[-1] = share * parameters[-1] + (1 - share) * shortcut.bias
-        # The shortcut was validated on more rows than the network was, so its loss is the steadier starting point.
-        loss = shortcut.validation_loss * (1 - gain)
-        yield encoded.fitted(ridge.scaler, parameters, loss, (1 - share) * shortcut.weight)
+
+    def lessons_of(case: Case) -> Iterator[_Lesson]:
+        ridge = Ridge(case.vectors, labels, case.fold)
+        shortcuts = ridge.fit(case.columns)
+        inputs, projection = _network_inputs(ridge)
+        width = case.vectors.shape[1] if projection is None else projection.shape[1]
+        for group in labels.by_shape(case.columns, _stack_size(training, width)):
+            shortcut = stacked([shortcuts[column] for column in group])
+            yield _Lesson(case, ridge.encode(group), ridge.scaler, inputs, width, shortcut, projection)
+
+    def learn(lessons: Sequence[_Lesson]) -> list[tuple[int, FittedProbes]]:
+        stopped = train(*_started(lessons, training, seed))
+        trained = train_for(stopped.steps, *_started(lessons, training, seed, on_all_rows=True))
+        parts = zip(lessons, _apart(lessons, *stopped.parameters), _apart(lessons, *trained), strict=True)
+        return [(lesson.case.number, _blended(lesson, validated, final)) for lesson, validated, final in parts]
+
+    return _taught(cases, lessons_of, learn)
+
+
+def _taught(
+    cases: Sequence[Case],
+    lessons_of: Callable[[Case], Iterator[_Lesson]],
+    learn: Callable[[Sequence[_Lesson]], list[tuple[int, FittedProbes]]],
+) -> Iterator[tuple[int, FittedProbes]]:
+    """A CPU takes the lessons in turn. A GPU takes all of one shape at once, or as many as fit in its memory."""
+    lessons = (lesson for case in cases for lesson in lessons_of(case))
+    if not cases or not batches_on(device := str(cases[0].vectors.device)):
+        yield from (fit for lesson in lessons for fit in learn([lesson]))
+        return
+    by_shape = defaultdict(list)
+    for lesson in lessons:
+        by_shape[lesson.width, lesson.encoded.wanted.shape[1]].append(lesson)
+    for alike in by_shape.values():
+        yield from in_shrinking_batches(learn, alike, device)
+
+
+def _started(
+    lessons: Sequence[_Lesson], training: Training, seed: int, on_all_rows: bool = False
+) -> tuple[Stack, Feed | JointFeed]:
+    """New networks for the lessons, and their batches: of the rows that stop them, or of all the training rows."""
+    stacks, feeds = [], []
+    for lesson in lessons:
+        random, encoded, fold = torch.Generator().manual_seed(seed), lesson.encoded, lesson.case.fold
+        probes, outputs, _ = encoded.wanted.shape
+        stacks.append(Stack([lesson.width, *training.hidden, outputs], probes, training, random, encoded.wanted.device))
+        if lesson.shortcut is not None:
+            _start_at_the_mean(stacks[-1], encoded, fold)
+        feeds.append(
+            Feed(lesson.inputs, encoded, Holdout(fold.train, fold.train[:0]) if on_all_rows else fold.stopping, random)
+        )
+    return (stacks[0], feeds[0]) if len(lessons) == 1 else (Stack.joined(stacks), JointFeed(feeds))
+
+
+def _apart(lessons: Sequence[_Lesson], *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Each lesson's own probes, from tensors that have all the lessons' along their first axis."""
+    sizes = [len(lesson.encoded.columns) for lesson in lessons]
+    return zip(*(tensor.split(sizes) for tensor in tensors), strict=True)
+
+
+def _validated(lesson: _Lesson, parameters: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The networks' outputs on the rows that stopped them, and those rows."""
+    rows = torch.from_numpy(lesson.case.fold.stopping.validation)
+    blocks = [run_stack(lesson.inputs(block), parameters[::2], parameters[1::2]) for block in rows.split(ROWS_AT_ONCE)]
+    return torch.cat(blocks, 2), rows
+
+
+def _blended(lesson: _Lesson, validated: Sequence[Tensor], final: Sequence[Tensor]) -> FittedProbes:
+    """The ``final`` networks with their shortcuts, in the shares that suit the ``validated`` ones."""
+    encoded, shortcut, parameters = lesson.encoded, lesson.shortcut, list(final)
+    assert shortcut is not None
+    outputs, rows = _validated(lesson, validated)
+    linear_outputs = shortcut.held_out[:, :, rows]
+    share = _network_share(outputs, linear_outputs, encoded, rows)
+    blend = torch.lerp(linear_outputs, outputs, share)
+    clarity, gain = _gain(blend, linear_outputs, encoded, rows)
+    parameters[0] = (
+        parameters[0] * _QUIET_INPUT if lesson.projection is None else linear(parameters[0], lesson.projection)
+    )
+    parameters[-2] = share * parameters[-2]
+    parameters[-1] = share * parameters[-1] + (1 - share) * shortcut.bias
+    # The shortcut was validated on more rows than the network was, so its figures are the steadier starting point.
+    loss = shortcut.validation_loss * (1 - clarity * gain)
+    score = shortcut.validation_score + clarity * (encoded.score(blend, rows) - encoded.score(linear_outputs, rows))
+    return encoded.fitted(lesson.scaler, parameters, loss, score, (1 - share) * shortcut.weight)
+
+
+def _standardised(vectors: Tensor, scaler: Scaler, rows: Tensor) -> Tensor:
+    return scaler(vectors[rows])
 
 
 def _network_inputs(ridge: Ridge) -> tuple[Inputs, Tensor | None]:
@@ -77,7 +182,7 @@ def _network_inputs(ridge: Ridge) -> tuple[Inputs, Tensor | None]:
     # Adam moves every weight at one pace, and would overfit the weak axes first unless they are made weaker still.
     projection = _QUIET_INPUT * basis * (strengths * strengths.sum() / strengths.square().sum().clamp(min=1e-20)).sqrt()
     projected = torch.cat([linear(scaler(block), projection.T) for block in vectors.split(ROWS_AT_ONCE)])
-    return projected.__getitem__, projection
+    return lambda rows: projected[rows], projection
 
 
 def _network_share(network: Tensor, shortcut: Tensor, encoded: EncodedTargets, rows: Tensor) -> Tensor:
@@ -92,13 +197,13 @@ def _network_share(network: Tensor, shortcut: Tensor, encoded: EncodedTargets, r
     return (shares @ (-evidence / 2 * losses.clamp(min=1e-12).log()).softmax(0))[:, None, None]
 
 
-def _clear_gain(blend: Tensor, shortcut: Tensor, encoded: EncodedTargets, rows: Tensor) -> Tensor:
-    """The part of the shortcut's loss that the blend saves, counted only as far as it stands out from its own noise."""
+def _gain(blend: Tensor, shortcut: Tensor, encoded: EncodedTargets, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """How far the blend's saving stands out from its own noise, from 0 to 1; and the part of the shortcut's loss saved."""
     of_blend, of_shortcut = (encoded.row_losses(outputs, rows) for outputs in (blend, shortcut))
     saved = of_shortcut - of_blend
     noise = (saved - saved.mean(1, keepdim=True)).square().sum(1) * _ROWS_AS_ONE**2
     clear = (1 - noise / saved.sum(1).square().clamp(min=1e-20)).clamp(min=0)
-    return clear * saved.sum(1) / of_shortcut.sum(1).clamp(min=1e-12)
+    return clear, saved.sum(1) / of_shortcut.sum(1).clamp(min=1e-12)
 
 
 def _stack_size(training: Training, width: int) -> int:
@@ -106,20 +211,10 @@ def _stack_size(training: Training, width: int) -> int:
     return 3 * training.stack if width <= 128 else training.stack
 
 
-def _new_stack(width: int, encoded: EncodedTargets, training: Training, seed: int) -> tuple[Stack, torch.Generator]:
-    random = torch.Generator().manual_seed(seed)
-    probes, outputs, _ = encoded.wanted.shape
-    return Stack([width, *training.hidden, outputs], probes, training, random, encoded.wanted.device), random
-
-
-def _stack_at_the_mean(
-    width: int, encoded: EncodedTargets, fold: Fold, training: Training, seed: int
-) -> tuple[Stack, torch.Generator]:
-    """Networks that start by predicting the training mean, or the classes' shares."""
-    stack, random = _new_stack(width, encoded, training, seed)
+def _start_at_the_mean(stack: Stack, encoded: EncodedTargets, fold: Fold) -> None:
+    """The networks start by predicting the training mean, or the classes' shares."""
     stack.parameters[-2].zero_()
     stack.parameters[-1].zero_()
     if encoded.is_class:
         mass = (encoded.wanted * encoded.weight)[:, :, fold.train].sum(2, keepdim=True)
         stack.parameters[-1] += (mass + 0.5).log()
-    return stack, random

@@ -1,41 +1,22 @@
 """Training networks: one independent network for each target, trained side by side as stacked products.
 
 All the networks of a stack start from the same weights and see the same batches and dropout masks, so each ends as it
-would have alone. Each stops on its own, and leaves the stack.
+would have alone. Each stops on its own, and leaves the stack. On a GPU, the stacks of many layers and folds are joined.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
 from speechprobe.compute import linear
-from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets, run_stack
-from speechprobe.probing.folds import Holdout
-from speechprobe.progress import stop_if_asked
-
-Inputs = Callable[[Tensor], Tensor]  # from row numbers to the network's input
-
-
-@dataclass(frozen=True)
-class Training:
-    """Validation runs after each epoch or ``steps_between_checks`` steps; ``patience`` counts those checks."""
-
-    learning_rate: float
-    batch: int
-    patience: int
-    hidden: tuple[int, ...] = (128,)
-    dropout: float = 0.1
-    least_gain: float = 0.0  # fall in validation loss, in units of the target's variance, that renews patience
-    steps_between_checks: int | None = None
-    most_checks: int = 5000
-    stack: int = 16
+from speechprobe.probing.feeds import Feed, JointFeed, Rows, Training
+from speechprobe.probing.fitted import run_stack
 
 
 class Stack:
@@ -52,6 +33,14 @@ class Stack:
                 self.parameters.append(start.to(device).repeat(probes, 1, 1))
         self._moments = [[torch.zeros_like(parameter) for parameter in self.parameters] for _ in range(2)]
         self._steps = [torch.zeros((), device=device) for _ in self.parameters]
+
+    @classmethod
+    def joined(cls, stacks: Sequence["Stack"]) -> "Stack":
+        """Stacks of one shape that have not trained yet, as one."""
+        whole = stacks[0]
+        whole.parameters = [torch.cat(parts) for parts in zip(*(stack.parameters for stack in stacks), strict=True)]
+        whole._moments = [[torch.zeros_like(parameter) for parameter in whole.parameters] for _ in range(2)]
+        return whole
 
     def step(self, inputs: Tensor, wanted: Tensor, row_weights: Tensor, mask: Tensor) -> None:
         """One Adam step. ``mask`` is the last hidden layer's dropout."""
@@ -72,21 +61,23 @@ class Stack:
                 else torch.bmm(weight.mT, grad_output * scale)
             )
             grad_output, scale = torch.ops.aten.threshold_backward.grad_input(back, state, 0, grad_input=back), 1.0
-        gradients += [grad_output.sum(2, keepdim=True), linear(grad_output.flatten(0, 1), inputs.T).view_as(weights[0])]
+        of_first = torch.bmm(grad_output, inputs) if inputs.ndim == 3 else linear(grad_output.flatten(0, 1), inputs.T)
+        gradients += [grad_output.sum(2, keepdim=True), of_first.view_as(weights[0])]
         adam(
             self.parameters, gradients[::-1], self._moments[0], self._moments[1], [], self._steps,
             fused=True, amsgrad=False, maximize=False,
             lr=self.training.learning_rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0,
         )  # fmt: skip
 
-    def loss(self, inputs: Inputs, rows: Tensor, wanted: Tensor, row_weights: Tensor) -> Tensor:
+    def loss(self, blocks: Iterable[Rows]) -> Tensor:
         """Each probe's mean squared error or cross-entropy."""
-        total = torch.zeros(len(wanted), device=wanted.device)
-        for block in rows.split(ROWS_AT_ONCE // 4):
-            outputs, truth = run_stack(inputs(block), self.parameters[::2], self.parameters[1::2]), wanted[:, :, block]
+        totals, masses = [], []
+        for inputs, truth, row_weights in blocks:
+            outputs = run_stack(inputs, self.parameters[::2], self.parameters[1::2])
             losses = (outputs - truth).square() if outputs.shape[1] == 1 else -outputs.log_softmax(1) * truth
-            total += (losses * row_weights[:, :, block]).sum((1, 2))
-        return total / row_weights[:, :, rows].sum((1, 2))
+            totals.append((losses * row_weights).sum((1, 2)))
+            masses.append(row_weights.sum((1, 2)))
+        return sum(totals[1:], totals[0]) / sum(masses[1:], masses[0])
 
     def copy_into(self, kept: Sequence[Tensor], probes: Tensor, places: Tensor) -> None:
         for store, parameter in zip(kept, self.parameters, strict=True):
@@ -97,21 +88,6 @@ class Stack:
             tensors[:] = [tensor[probes] for tensor in tensors]
 
 
-def batches(holdout: Holdout, training: Training, random: torch.Generator) -> Iterator[tuple[Tensor, Tensor, bool]]:
-    """Without end: a batch's rows, its dropout mask, and whether validation is due after it."""
-    step, rows = 0, torch.from_numpy(holdout.train)
-    per_epoch = math.ceil(len(rows) / training.batch)
-    # Validation should not take longer than the training between two checks.
-    fewest_steps = max(training.steps_between_checks or per_epoch, 2 * len(holdout.validation) // training.batch)
-    between_checks = min(per_epoch, fewest_steps)
-    while True:
-        for batch in rows[torch.randperm(len(rows), generator=random)].tensor_split(per_epoch):
-            stop_if_asked()
-            step += 1
-            mask = torch.rand(training.hidden[-1], len(batch), generator=random) >= training.dropout
-            yield batch, mask.float(), step % between_checks == 0
-
-
 class Stopped(NamedTuple):
     """Each probe's parameters at its least validation loss, that loss, and the steps that it took to get there."""
 
@@ -120,44 +96,39 @@ class Stopped(NamedTuple):
     steps: Tensor
 
 
-def train(stack: Stack, inputs: Inputs, encoded: EncodedTargets, holdout: Holdout, random: torch.Generator) -> Stopped:
+def train(stack: Stack, feed: Feed | JointFeed) -> Stopped:
     """Train each probe until its validation loss stops falling."""
-    training, validation = stack.training, torch.from_numpy(holdout.validation)
-    wanted, row_weights = encoded.wanted, encoded.weight
+    training = stack.training
     best = [parameter.clone() for parameter in stack.parameters]
-    least = stack.loss(inputs, validation, wanted, row_weights)
+    least = stack.loss(feed.validation())
     active = torch.arange(len(least), device=least.device)
-    to_beat, waited, steps, checks = least.clone(), torch.zeros_like(active), torch.zeros_like(active), 0
-    for step, (batch, mask, check) in enumerate(batches(holdout, training, random), 1):
-        stack.step(inputs(batch), wanted[:, :, batch], row_weights[:, :, batch], mask.to(least.device))
-        if not check:
+    to_beat, waited, checks, steps = least.clone(), *(torch.zeros_like(active) for _ in range(3))
+    for step, (rows, mask, due) in enumerate(feed.batches(training), 1):
+        stack.step(*rows, mask)
+        if due is None:
             continue
-        checks += 1
-        loss = stack.loss(inputs, validation, wanted, row_weights)
+        loss = stack.loss(feed.validation()).where(due, torch.inf)
         better = (loss < least[active]).nonzero()[:, 0]
         least[active[better]], steps[active[better]] = loss[better], step
         stack.copy_into(best, better, active[better])
         gained = loss < to_beat - training.least_gain
-        to_beat = torch.where(gained, loss, to_beat)
-        waited = torch.where(gained, 0, waited + 1)
-        going = waited < training.patience
-        if not going.any() or checks == training.most_checks:
-            break
+        to_beat, waited, checks = torch.where(gained, loss, to_beat), torch.where(gained, 0, waited + due), checks + due
+        going = (waited < training.patience) & (checks < training.most_checks)
         if not going.all():
+            if not going.any():
+                break
             stack.keep(going)
-            active, to_beat, waited = active[going], to_beat[going], waited[going]
-            wanted, row_weights = wanted[going], row_weights[going]
+            feed.keep(going)
+            active, to_beat, waited, checks = active[going], to_beat[going], waited[going], checks[going]
     return Stopped(best, least, steps)
 
 
-def train_for(
-    steps: Tensor, stack: Stack, inputs: Inputs, encoded: EncodedTargets, rows: np.ndarray, random: torch.Generator
-) -> list[Tensor]:
-    """Each probe's parameters after its own number of steps on ``rows``, with no validation."""
-    wanted, row_weights = encoded.wanted, encoded.weight
+def train_for(steps: Tensor, stack: Stack, feed: Feed | JointFeed) -> list[Tensor]:
+    """Each probe's parameters after its own number of steps, with no validation."""
     trained = [parameter.clone() for parameter in stack.parameters]
     active, ends = torch.arange(len(steps), device=steps.device), {0, *steps.tolist()}
-    for done, (batch, mask, _) in enumerate(batches(Holdout(rows, rows[:0]), stack.training, random)):
+    batches = feed.batches(stack.training)
+    for done in itertools.count():
         if done in ends:
             going = steps[active] > done
             finished = (~going).nonzero()[:, 0]
@@ -165,6 +136,8 @@ def train_for(
             if not going.any():
                 break
             stack.keep(going)
-            active, wanted, row_weights = active[going], wanted[going], row_weights[going]
-        stack.step(inputs(batch), wanted[:, :, batch], row_weights[:, :, batch], mask.to(steps.device))
+            feed.keep(going)
+            active = active[going]
+        rows, mask, _ = next(batches)
+        stack.step(*rows, mask)
     return trained

@@ -4,52 +4,44 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from speechprobe.errors import InputError
-from speechprobe.probing.fitted import FittedProbes, Scaler
-from speechprobe.probing.mixing import Mix
+from speechprobe.probing.fitted import FittedProbes, Mix, Scaler
 from speechprobe.storage.atomic import write_json
 from speechprobe.storage.digest import digest
 
-FORMAT_VERSION = 2  # 2 adds optional tensors to 1: the scalers' limits, and the shortcut
+FORMAT_VERSION = 2  # 2 adds optional parts to 1: the scalers' limits, the shortcut, and further labels
 FILES = ("predictor.json", "predictor.safetensors")
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """``about`` says how its inputs were made: the model, pooling and precision."""
+class Head(NamedTuple):
+    """One label's probe. A number has no ``classes``."""
 
     label: str
     classes: Sequence[str]
-    layers: Sequence[str]
-    mix: Mix | None
     probe: FittedProbes
-    about: Mapping[str, Any]
 
-    def predict(self, vectors: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Numbers, or class names."""
-        inputs = [torch.from_numpy(vectors[layer]).to(self.probe.weights[0].device) for layer in self.layers]
-        predictions = self.probe.predict(self.mix(inputs) if self.mix else inputs[0])[:, 0]
-        return np.array(self.classes, object)[predictions] if self.classes else predictions
+    def outputs(self, features: Tensor) -> np.ndarray:
+        """(rows, 1) numbers, or (rows, classes) probabilities."""
+        outputs = self.probe.outputs(features)[0].T
+        return (outputs.softmax(1) if self.classes else outputs).cpu().numpy()
 
-    def save(self, folder: Path) -> None:
+    def tensors(self) -> dict[str, Tensor]:
         tensors = self.probe.scaler.tensors()
         if self.probe.shortcut is not None:
             tensors["shortcut"] = self.probe.shortcut[0]
         for number, (weight, bias) in enumerate(zip(self.probe.weights, self.probe.biases, strict=True)):
             tensors |= {f"weight.{number}": weight[0], f"bias.{number}": bias[0, :, 0]}
-        tensors |= self.mix.tensors() if self.mix else {}
-        fields = {"label": self.label, "classes": list(self.classes), "layers": list(self.layers), **self.about}
-        save_with_weights(folder, FILES, fields, tensors)
+        return tensors
 
     @classmethod
-    def load(cls, folder: Path) -> "Predictor":
-        fields, tensors = load_with_weights(folder, FILES, "`speechprobe select`")
+    def from_tensors(cls, label: str, classes: Sequence[str], tensors: Mapping[str, Tensor]) -> "Head":
         depth = range(sum(name.startswith("weight.") for name in tensors))
         weights, biases = (
             [tensors[f"weight.{n}"][None] for n in depth],
@@ -57,9 +49,53 @@ class Predictor:
         )
         scaler = Scaler(tensors["mean"], tensors["gain"], tensors.get("limit"))
         shortcut = tensors["shortcut"][None] if "shortcut" in tensors else None
-        probe = FittedProbes([0], scaler, weights, biases, np.full(1, np.nan), shortcut)
-        mix = Mix.from_tensors(tensors) if "mix.weights" in tensors else None
-        return cls(fields.pop("label"), fields.pop("classes"), fields.pop("layers"), mix, probe, fields)
+        return cls(label, classes, FittedProbes([0], scaler, weights, biases, np.full(1, np.nan), shortcut))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Its heads all read the same layer or sum. ``about`` says how that was made: the model, pooling and precision."""
+
+    heads: Sequence[Head]
+    layers: Sequence[str]
+    mix: Mix | None
+    about: Mapping[str, Any]
+
+    def features(self, vectors: Mapping[str, np.ndarray]) -> Tensor:
+        inputs = [torch.from_numpy(vectors[layer]).to(self.heads[0].probe.weights[0].device) for layer in self.layers]
+        return self.mix(inputs) if self.mix else inputs[0]
+
+    def predict(self, vectors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A column for each label, and then one for each class's probability."""
+        features, labels, probabilities = self.features(vectors), {}, dict[str, np.ndarray]()
+        for head in self.heads:
+            outputs = head.outputs(features)
+            labels[head.label] = np.array(head.classes, object)[outputs.argmax(1)] if head.classes else outputs[:, 0]
+            probabilities |= zip(probability_columns(head.label, head.classes), outputs.T, strict=False)
+        return labels | probabilities
+
+    def save(self, folder: Path) -> None:
+        first, *others = self.heads
+        tensors = first.tensors() | (self.mix.tensors() if self.mix else {})
+        tensors |= {
+            f"{number}/{name}": t for number, head in enumerate(others, 1) for name, t in head.tensors().items()
+        }
+        fields = {"label": first.label, "classes": list(first.classes), "layers": list(self.layers), **self.about}
+        fields["more_labels"] = [{"label": head.label, "classes": list(head.classes)} for head in others]
+        save_with_weights(folder, FILES, fields, tensors)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Predictor":
+        fields, tensors = load_with_weights(folder, FILES, "`speechprobe select`")
+        heads = [Head.from_tensors(fields.pop("label"), fields.pop("classes"), tensors)]
+        for number, about in enumerate(fields.pop("more_labels", ()), 1):
+            own = {name.partition("/")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{number}/")}
+            heads.append(Head.from_tensors(about["label"], about["classes"], own))
+        return cls(heads, fields.pop("layers"), Mix.from_tensors(tensors) if "mix.weights" in tensors else None, fields)
+
+
+def probability_columns(label: str, classes: Sequence[str]) -> list[str]:
+    return [f"{label}_probability_{name}" for name in classes]
 
 
 def save_with_weights(

@@ -1,23 +1,25 @@
 """The probes on offer, and one layer's held-out predictions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from speechprobe.compute import batches_on
 from speechprobe.errors import InputError, check_known
+from speechprobe.probing.feeds import Training
 from speechprobe.probing.fitted import FittedProbes
 from speechprobe.probing.folds import Fold, Split
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.mlp import fit_as_in_paper, fit_with_shortcut
-from speechprobe.probing.networks import Training
+from speechprobe.probing.mlp import Case, fit_as_in_paper, fit_with_shortcut
 from speechprobe.probing.ridge import Ridge
 from speechprobe.probing.splits import LEAVE_ONE_OUT, Splitter
 
-VERSION = 2  # part of the cache key; raise it when training changes
+VERSION = 3  # part of the cache key; raise it when training changes
 PROBES, PROTOCOLS = ("mlp", "ridge", "deep"), ("default", "paper")
 QUICK = Training(3e-3, batch=128, patience=10, least_gain=1e-4, steps_between_checks=50)
 TRAINING = {
@@ -27,6 +29,7 @@ TRAINING = {
     ("deep", "paper"): Training(1e-2, batch=32, patience=10, hidden=(512, 256), stack=4),
 }
 _FEWEST_TO_TRAIN = 3
+Vectors = Tensor | Callable[[Fold, int], Tensor]  # inputs that are themselves learned depend on the fold and seed
 
 
 class HeldOutPredictions(NamedTuple):
@@ -34,7 +37,8 @@ class HeldOutPredictions(NamedTuple):
 
     ``predictions`` is (rows, targets) of numbers or class indices. ``losses`` has their squared errors, or for classes
     their Brier scores, and ``confidence`` the predicted class's probability. ``probabilities`` has the columns that
-    `Labels.probability_columns` gives. ``validation`` is (folds, targets) of the losses that layers are chosen by.
+    `Labels.probability_columns` gives. ``validation`` is (folds, targets) of the losses that layers are chosen by,
+    and ``validation_scores`` the accuracies or rank correlations on the same rows.
     """
 
     predictions: np.ndarray
@@ -42,12 +46,23 @@ class HeldOutPredictions(NamedTuple):
     confidence: np.ndarray
     probabilities: np.ndarray
     validation: np.ndarray
+    validation_scores: np.ndarray
 
     @classmethod
     def blank(cls, labels: Labels, split: Split, seeds: int) -> "HeldOutPredictions":
         rows, targets = len(split.test_rows), len(labels.names)
-        shapes = [*[(rows, targets)] * 3, (rows, labels.probability_columns[-1].stop), (len(split.folds), targets)]
+        shapes = [
+            *[(rows, targets)] * 3,
+            (rows, labels.probability_columns[-1].stop),
+            *[(len(split.folds), targets)] * 2,
+        ]
         return cls(*(np.full((seeds, *shape), np.nan, np.float32) for shape in shapes))
+
+    def of_target(self, labels: Labels, column: int) -> "HeldOutPredictions":
+        """One target's columns, as views."""
+        own = slice(column, column + 1)
+        parts = (part[:, :, labels.probability_columns[column] if part is self.probabilities else own] for part in self)
+        return HeldOutPredictions(*parts)
 
     def store(
         self, seed: int, rows: np.ndarray, labels: Labels, column: int, truth: np.ndarray, outputs: np.ndarray
@@ -102,30 +117,48 @@ class ProbeSettings:
         return Splitter(self.seed, self.folds, self.is_paper, rows_each, self.most_folds)
 
     def fit(self, vectors: Tensor, labels: Labels, fold: Fold, seed: int) -> Iterator[FittedProbes]:
-        columns = trainable(labels, fold)
-        if not columns:
-            return iter(())
-        if self.probe == "ridge":
-            return Ridge(vectors, labels, fold, limited=not self.is_paper).probes(columns)
-        fit = fit_as_in_paper if self.is_paper else fit_with_shortcut
-        return fit(vectors, labels, columns, fold, TRAINING[self.probe, self.protocol], seed)
+        return (fitted for _, fitted in self.fit_all([(vectors, fold)], labels, seed))
 
-    def cross_validate(
-        self, vectors: Tensor | Callable[[Fold, int], Tensor], labels: Labels, split: Split
-    ) -> HeldOutPredictions:
-        """``vectors`` may be a function of the fold and seed, for inputs that are themselves learned."""
-        held_out = HeldOutPredictions.blank(labels, split, len(self.each_seed))
-        for repeat, seed in enumerate(self.each_seed):
-            for number, fold in enumerate(split.folds):
-                inputs = vectors if isinstance(vectors, Tensor) else vectors(fold, seed)
-                test, rows = inputs[torch.from_numpy(fold.test)], np.flatnonzero(split.test_folds == number)
-                for fitted in self.fit(inputs, labels, fold, seed):
-                    outputs = fitted.outputs(test)
-                    outputs = outputs.softmax(1) if outputs.shape[1] > 1 else outputs
-                    for column, values in zip(fitted.columns, outputs.cpu().numpy(), strict=True):
-                        held_out.store(repeat, rows, labels, column, labels.values[fold.test, column], values)
-                    held_out.validation[repeat, number, fitted.columns] = fitted.validation_loss
+    def fit_all(
+        self, inputs: Sequence[tuple[Tensor, Fold]], labels: Labels, seed: int
+    ) -> Iterator[tuple[int, FittedProbes]]:
+        """The probes of several layers or folds, each with the position of its input."""
+        cases = [Case(number, vectors, fold, trainable(labels, fold)) for number, (vectors, fold) in enumerate(inputs)]
+        cases = [case for case in cases if case.columns]
+        if self.probe == "ridge":
+            ridges = ((case, Ridge(case.vectors, labels, case.fold, limited=not self.is_paper)) for case in cases)
+            return ((case.number, fitted) for case, ridge in ridges for fitted in ridge.probes(case.columns))
+        fit = fit_as_in_paper if self.is_paper else fit_with_shortcut
+        return fit(cases, labels, TRAINING[self.probe, self.protocol], seed)
+
+    def cross_validate(self, vectors: Vectors, labels: Labels, split: Split) -> HeldOutPredictions:
+        return self.cross_validate_all([vectors], labels, split)[0]
+
+    def cross_validate_all(self, layers: Sequence[Vectors], labels: Labels, split: Split) -> list[HeldOutPredictions]:
+        """Folds and layers train one after another on a CPU, and all at once on a GPU."""
+        held_out = [HeldOutPredictions.blank(labels, split, len(self.each_seed)) for _ in layers]
+        everything = list(product(range(len(layers)), range(len(split.folds))))
+        at_once = isinstance(layers[0], Tensor) and batches_on(str(layers[0].device))
+        for (repeat, seed), cases in product(enumerate(self.each_seed), [everything] if at_once else zip(everything)):
+            inputs = [
+                (_for_fold(layers[layer], split.folds[number], seed), split.folds[number]) for layer, number in cases
+            ]
+            for position, fitted in self.fit_all(inputs, labels, seed):
+                (vectors, fold), (layer, number) = inputs[position], cases[position]
+                outputs, rows = (
+                    fitted.outputs(vectors[torch.from_numpy(fold.test)]),
+                    np.flatnonzero(split.test_folds == number),
+                )
+                outputs = outputs.softmax(1) if outputs.shape[1] > 1 else outputs
+                for column, values in zip(fitted.columns, outputs.cpu().numpy(), strict=True):
+                    held_out[layer].store(repeat, rows, labels, column, labels.values[fold.test, column], values)
+                held_out[layer].validation[repeat, number, fitted.columns] = fitted.validation_loss
+                held_out[layer].validation_scores[repeat, number, fitted.columns] = fitted.validation_score
         return held_out
+
+
+def _for_fold(vectors: Vectors, fold: Fold, seed: int) -> Tensor:
+    return vectors if isinstance(vectors, Tensor) else vectors(fold, seed)
 
 
 def as_tensor(name: str, vectors: np.ndarray, rows: int, device: str) -> Tensor:

@@ -18,6 +18,7 @@ from speechprobe.probing.verdict import Candidate, PairedTest
 CONSTANT, TOO_FEW, NOT_READ = "constant", "too few values", "no better than baselines"
 IS_THE_TARGET = "is the target"
 Layers = Mapping[str, HeldOutPredictions]
+Choice = tuple[list[str], HeldOutPredictions]  # each target's layer, and the predictions of each fold's own
 
 
 class Scoreboard:
@@ -72,24 +73,27 @@ class Scoreboard:
             )
         )
 
-    def choose(self, layers: Layers) -> tuple[list[str], HeldOutPredictions]:
+    def choose(self, layers: Layers) -> Choice:
         """Each target's layer with the least validation loss, and the predictions when each fold uses its own choice."""
-        candidates = list(layers.values())
-        validation = np.nan_to_num(np.stack([candidate.validation for candidate in candidates]))
+        validation = np.nan_to_num(np.stack([candidate.validation for candidate in layers.values()]))
         names = [list(layers)[number] for number in validation.sum((1, 2)).argmin(0)]
-        by_fold = validation.argmin(0)  # (seeds, folds, targets)
+        return names, self.as_chosen(layers, validation.argmin(0))
+
+    def as_chosen(self, layers: Layers, by_fold: np.ndarray) -> HeldOutPredictions:
+        """The predictions for (seeds, folds, targets) choices, each a position in ``layers``."""
+        candidates = list(layers.values())
         by_row = by_fold[:, self.split.test_folds]
         widths = [columns.stop - columns.start for columns in self.labels.probability_columns]
-        choices = HeldOutPredictions(by_row, by_row, by_row, by_row.repeat(widths, 2), by_fold)
+        choices = HeldOutPredictions(by_row, by_row, by_row, by_row.repeat(widths, 2), by_fold, by_fold)
         chosen = HeldOutPredictions(*map(np.copy, candidates[0]))
         for number, candidate in enumerate(candidates):
             for kept, offered, choice in zip(chosen, candidate, choices, strict=True):
                 np.copyto(kept, offered, where=choice == number)
-        return names, chosen
+        return chosen
 
-    def best_layers(self, layers: Layers, baselines: Layers) -> pd.DataFrame:
+    def best_layers(self, layers: Layers, baselines: Layers, choice: Choice | None = None) -> pd.DataFrame:
         """For each target, the layer to use with its own score, the score of choosing a layer so, and the verdict."""
-        names, chosen = self.choose(layers)
+        names, chosen = choice or self.choose(layers)
         bounds = {name: self.scores.score(layers[name]) for name in set(names)}
         of_named = np.stack([bounds[name][:, column] for column, name in enumerate(names)], 1)
         verdicts = pd.DataFrame(self._verdicts(layers, names, chosen, baselines))
@@ -122,6 +126,7 @@ class Scoreboard:
                 "beats_baselines": False,
                 "matched_by": "",
                 "flag": flag,
+                "reason": self._why_unscored(column) if flag else "",
             }
             verdicts.append(row)
             if flag:
@@ -143,7 +148,22 @@ class Scoreboard:
                 row["beats_baselines"] = not matched_by
             else:
                 row["flag"] = NOT_READ
+                scored = f"{names[column]}, which validation chose, scores {candidates[names[column]].score:.3f}"
+                if is_ahead:
+                    row["reason"] = f"{scored}, but over speakers its errors are not clearly smaller than guessing's"
+                else:
+                    rival = "guessing" if strongest == "mean" else f"the {strongest} baseline"
+                    row["reason"] = f"{scored}, and {rival} scores {rivals[strongest].score:.3f}"
         return verdicts
+
+    def _why_unscored(self, column: int) -> str:
+        known = np.isfinite(self.labels.values[:, column])
+        if self.flags[column] == CONSTANT:
+            return f"all its {known.sum()} values are the same"
+        if self.scores.rows[column] > 1:
+            return f"its {self.scores.rows[column]} test rows all have the same value"
+        tested = known[self.split.test_rows].sum()
+        return f"its {known.sum()} values ({tested} in test rows) are too few to train, validate and test a probe"
 
     def _candidates(self, held_out: HeldOutPredictions) -> list[Candidate]:
         losses = np.where(np.isnan(self.scores.truth), np.nan, held_out.losses.mean(0))

@@ -1,12 +1,17 @@
 """Scores of held-out predictions, with their intervals."""
 
 import warnings
-from functools import cached_property
 
 import numpy as np
 from scipy.stats import rankdata
 
-from speechprobe.probing.intervals import Resampler, correlation_interval, interval, proportion_interval
+from speechprobe.probing.intervals import (
+    Resampler,
+    correlation_draws,
+    correlation_interval,
+    interval,
+    proportion_interval,
+)
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.probes import HeldOutPredictions
 
@@ -27,15 +32,10 @@ class HeldOutScores:
             sums, squares = self._totals(centred), self._totals(centred**2)
             variation = squares - sums**2 / self._counts
             self._variation = np.where(variation > 1e-12 * squares[0], variation, np.nan)
+        self.metrics = labels.metrics
         self.rows = self._counts[0].astype(int)
         self.is_scorable = (self.rows > 1) & (labels.is_class | np.isfinite(self._variation[0]))
         self._class_columns = np.flatnonzero(labels.is_class).tolist()
-
-    @cached_property
-    def metrics(self) -> np.ndarray:
-        """What each target is judged by."""
-        of_classes = np.where(self.labels.is_unbalanced, "balanced_accuracy", "accuracy")
-        return np.where(self.labels.is_class, of_classes, "r2")
 
     def score_draws(self, held_out: HeldOutPredictions) -> np.ndarray:
         """Draws of each target's own metric."""
@@ -91,9 +91,24 @@ class HeldOutScores:
 
     def spearman(self, held_out: HeldOutPredictions) -> np.ndarray:
         """(3, targets): the rank correlation and its bounds. Seeds' ranks are not mixed; their results are averaged."""
+        return np.mean([correlation_interval(self._resampler, *ranks) for ranks in self._ranks(held_out)], 0)
+
+    def task_score(self, held_out: HeldOutPredictions) -> np.ndarray:
+        """(3, targets): what a predictor is judged by. That is `score` for classes, and `spearman` for numbers."""
+        return np.where(self.labels.is_class, self.score(held_out), self.spearman(held_out))
+
+    def task_draws(self, held_out: HeldOutPredictions) -> np.ndarray:
+        of_ranks = np.mean([correlation_draws(self._resampler, *ranks) for ranks in self._ranks(held_out)], 0)
+        return np.where(self.labels.is_class, self.score_draws(held_out), of_ranks)
+
+    @property
+    def task_metrics(self) -> np.ndarray:
+        return np.where(self.labels.is_class, self.metrics, "spearman")
+
+    def _ranks(self, held_out: HeldOutPredictions) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Of the truth and the predictions, for each seed."""
         known, truth = np.isfinite(self.truth), rankdata(self.truth, axis=0, nan_policy="omit")
-        ranks = (rankdata(np.where(known, p, np.nan), axis=0, nan_policy="omit") for p in held_out.predictions)
-        return np.mean([correlation_interval(self._resampler, truth, predicted) for predicted in ranks], 0)
+        return [(truth, rankdata(np.where(known, p, np.nan), axis=0, nan_policy="omit")) for p in held_out.predictions]
 
     def row_weights(self, column: int) -> np.ndarray:
         """How much each row counts in its target's metric."""

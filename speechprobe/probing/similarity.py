@@ -5,6 +5,7 @@ of Song et al. (2012), and PWCCA's directions are scored on rows that they were 
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
@@ -44,16 +45,24 @@ class PreparedLayer:
         data -= data.mean(0)
         self.rows, self.squared_norms = len(data), data.square().sum(1)
         self.units = data.T.float().contiguous()
-        self.self_hsic = _unbiased_hsic(self, self)
         part = torch.arange(self.rows) % _FOLDS
         folds = range(1 if self.rows >= _ENOUGH_FOR_ONE_FOLD else _FOLDS)
         self.folds = [_whiten(data[part != fold], data[part == fold], most_axes(self.rows)) for fold in folds]
+
+    @cached_property
+    def self_hsic(self) -> float:
+        return _unbiased_hsic(self, self)
 
 
 def similarities(first: PreparedLayer, second: PreparedLayer) -> tuple[float, float, float]:
     """CKA; PWCCA weighted by the first layer; and PWCCA weighted by the second. Each may fall a little below 0."""
     scale = first.self_hsic * second.self_hsic
     cka = min(_unbiased_hsic(first, second) / scale**0.5, 1) if scale > 0 else np.nan
+    return cka, *pwcca(first, second)
+
+
+def pwcca(first: PreparedLayer, second: PreparedLayer) -> tuple[float, float]:
+    """Weighted by the first, and by the second."""
     products, weights = [], []
     for ours, theirs in zip(first.folds, second.folds, strict=True):
         from_first, _, from_second = torch.linalg.svd(linear(ours.fitted, theirs.fitted), full_matrices=False)
@@ -65,8 +74,8 @@ def similarities(first: PreparedLayer, second: PreparedLayer) -> tuple[float, fl
     directions = min(part.shape[1] for part in products)
     ab, aa, bb = torch.stack([part[:, :directions] for part in products]).sum(0)
     weight = torch.stack([part[:, :directions] for part in weights]).sum(0)
-    forward, backward = ((weight * ab / (aa * bb).sqrt()).sum(1) / weight.sum(1)).clamp(max=1).tolist()
-    return cka, forward, backward
+    forward, backward = ((weight * ab / (aa * bb).sqrt().clamp(min=1e-30)).sum(1) / weight.sum(1)).clamp(max=1).tolist()
+    return forward, backward
 
 
 def all_pairs(models: Mapping[str, Mapping[str, PreparedLayer]]) -> pd.DataFrame:
@@ -95,8 +104,13 @@ def _unbiased_hsic(first: PreparedLayer, second: PreparedLayer) -> float:
 
 def _whiten(fitted: Tensor, held_out: Tensor, most: int) -> _Whitened:
     centre = fitted.mean(0)
-    left, strengths, right = torch.linalg.svd(fitted - centre, full_matrices=False)
+    centred = fitted - centre
+    if len(centred) > centred.shape[1]:  # the covariance has the same axes, and is much the smaller
+        variances, right = torch.linalg.eigh(centred.T @ centred)
+        strengths, right = variances.flip(0).clamp(min=0).sqrt(), right.flip(1).T
+    else:
+        _, strengths, right = torch.linalg.svd(centred, full_matrices=False)
     axes = min(most, max(1, int((strengths > 1e-6 * strengths[0]).sum())))
-    left, strengths, right = left[:, :axes], strengths[:axes, None], right[:axes]
-    parts = left.T, right @ (held_out - centre).T / strengths, strengths * right
+    strengths, right = strengths[:axes, None].clamp(min=1e-30), right[:axes]
+    parts = *(right @ rows.T / strengths for rows in (centred, held_out - centre)), strengths * right
     return _Whitened(*(part.float().contiguous() for part in parts))

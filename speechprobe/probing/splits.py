@@ -71,6 +71,7 @@ class Splitter:
         description = f"{plural(len(folds), 'fold')}, holding out {held_out}"
         if len(folds) == distinct(units) and not crossed and not self.validation_set:
             description = f"{len(folds)} folds, leaving one {unit_name} out"
+        description += grouping.remark
         if grouping.groups is None:
             description += " (rows were split without regard to speakers, so any speaker may be in training and test)"
         elif unit_name != grouping.group_name:

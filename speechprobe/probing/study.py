@@ -19,7 +19,7 @@ from speechprobe.probing.labels import Labels
 from speechprobe.probing.names import BASELINE, BEST, STANDARD_BASELINES
 from speechprobe.probing.predictions import Part, Predictions
 from speechprobe.probing.probes import HeldOutPredictions, ProbeSettings, trainable
-from speechprobe.probing.scoreboard import Scoreboard
+from speechprobe.probing.scoreboard import Choice, Scoreboard
 from speechprobe.probing.step import LayerInput, LayerName, probe_layers
 from speechprobe.storage.digest import digest
 
@@ -107,9 +107,10 @@ class Study:
         board: Scoreboard,
         model: str,
         layers: Mapping[str, HeldOutPredictions],
+        choice: Choice | None = None,
     ) -> HeldOutPredictions:
         """Add a model's confusions and subgroup scores, and give its predictions when each fold chooses its layer."""
-        names, chosen = board.choose(layers)
+        names, chosen = choice or board.choose(layers)
         pieces["confusion"] += contrasts.confusions(board, model, layers, names)
         for _, subgroups in self.subgroups.items():
             scores, differences = contrasts.subgroup_scores(board, model, {**layers, BEST: chosen}, subgroups)
@@ -143,9 +144,13 @@ class Study:
             "corpus": self.corpus,
             "utterances": grouping.count,
             "speakers": len(np.unique(grouping.groups)) if has_speakers else None,  # type: ignore[arg-type]
+            "rows": len(self.rows),
             "targets": list(self.labels.names),
+            "families": {name: self.families[name] for name in self.labels.names},
+            "judged_by": dict(zip(self.labels.names, self.labels.metrics.tolist(), strict=True)),
             **asdict(self.settings),
             "splits": [split.description for _, split in self.splits],
+            "resampled": grouping.units(None if grouping.test is None else np.flatnonzero(grouping.test))[1],
             "conditions": conditions,
         }
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, stats
 
-LEVEL = 0.05
+from speechprobe.probing.names import LEVEL
+
 _ROTATIONS = 4000
 _MOST_UNITS = 200  # more are merged at random into this many blocks, which bounds the work
 _FEWEST_TO_CLIP = 5

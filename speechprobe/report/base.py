@@ -1,15 +1,23 @@
 """What all results share: a run record and some tables, which are saved to a folder and read back from it."""
 
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 
 from speechprobe.errors import InputError, Skip, first_line
+from speechprobe.report.charts import Chart, charts_of
+from speechprobe.report.depth import DepthAxis
+from speechprobe.report.methods import methods_of
+from speechprobe.report.page import Section
+from speechprobe.report.plots import Maps, Plot, Width
+from speechprobe.report.prose import Methods
 from speechprobe.report.sheet import Sheet
 from speechprobe.storage.atomic import write_json
 from speechprobe.storage.output import OutputFolder
@@ -19,6 +27,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
+_HUB_OWNER = re.compile(r"^[\w.-]+/(?=[\w.@:-]+$)")
+RECORD_FILES = ("run.json", "methods.md", "methods.tex", "references.bib")
+REPORT_FILES = ("report.html", "skipped.csv", "tables/all.tex")
+Picture = Plot | Maps | Callable[..., "Figure"]  # a function takes the width
 
 
 def empty_table() -> Any:
@@ -42,6 +54,34 @@ class ResultTables:
         """The first run's record, which is the only one unless results were merged."""
         return self.runs[0]
 
+    def named(self, names: Mapping[str, str]) -> Self:
+        """The same results, with these names for models and targets in their figures, tables and sentences."""
+        return (
+            replace(self, runs=[run | {"names": run.get("names", {}) | dict(names)} for run in self.runs])
+            if names
+            else self
+        )
+
+    def name_of(self, name: str) -> str:
+        """What a model, target or system is called. A hub id loses its owner, where that still tells models apart."""
+        return self._names.get(name, name)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        short = {model: _HUB_OWNER.sub("", model) for model in self.stacks}
+        distinct = {model: name for model, name in short.items() if list(short.values()).count(name) == 1}
+        return distinct | {name: shown for run in self.runs for name, shown in run.get("names", {}).items()}
+
+    @cached_property
+    def stacks(self) -> dict[str, list[str]]:
+        """All the layers of each model, where its record has them."""
+        return {model["name"]: model.get("all_layers", []) for run in self.runs for model in run.get("models", [])}
+
+    def depth_axis(self, rows: pd.DataFrame) -> DepthAxis:
+        """For a table with the columns ``model`` and ``layer``."""
+        by_model = rows.groupby("model", sort=False)["layer"]
+        return DepthAxis.of({model: list(layers.unique()) for model, layers in by_model}, self.stacks)
+
     @classmethod
     def files(cls) -> dict[str, str]:
         """Each table's file."""
@@ -53,11 +93,11 @@ class ResultTables:
             table = getattr(self, name)
             if len(table) or name == "skipped":
                 write_csv(table, folder / file, digits=8)
-        write_record(self.run if len(self.runs) == 1 else {"runs": self.runs}, folder)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         record = read_record(folder)
+        record.pop("report", None)
         blank, tables = [*cls.BLANK_COLUMNS, *Skip._fields], {}
         for name, file in cls.files().items():
             if (folder / file).exists():
@@ -74,17 +114,23 @@ class ResultTables:
 class Report(ResultTables, ABC):
     """Results that can be shown to people."""
 
+    TITLE: ClassVar[str]
+
     @abstractmethod
     def tables(self) -> list[Sheet]:
         """The main one first."""
 
     @abstractmethod
-    def figures(self) -> Iterator[tuple[str, Callable[..., "Figure"]]]:
-        """Each figure's name, and the function that draws it for a ``width``."""
+    def pictures(self) -> dict[str, Picture]:
+        """What each figure shows, by its name."""
 
     @abstractmethod
-    def html(self) -> str:
-        """The page, report.html."""
+    def sections(self, pictures: Mapping[str, Picture]) -> list[Section]:
+        """Of the page."""
+
+    def figures(self) -> Iterator[tuple[str, Callable[..., "Figure"]]]:
+        """Each figure's name, and the function that draws it for a ``width``."""
+        return ((name, partial(drawn, picture)) for name, picture in self.pictures().items())
 
     @abstractmethod
     def lines(self) -> list[str]:
@@ -97,8 +143,26 @@ class Report(ResultTables, ABC):
         return self.tables()[0].markdown()
 
 
-def write_record(record: dict[str, Any], folder: Path) -> None:
+def drawn(picture: Picture, width: Width = "two") -> "Figure":
+    from speechprobe.report.drawing import draw  # Matplotlib takes long to import
+
+    return draw(picture, width) if isinstance(picture, Plot | Maps) else picture(width=width)
+
+
+def charts_named(pictures: Mapping[str, Picture], *names: str) -> list[Chart]:
+    """The page's charts for those of these figures that there are."""
+    found = ((name, pictures.get(name)) for name in names)
+    return [chart for name, shown in found if isinstance(shown, Plot | Maps) for chart in charts_of(name, shown)]
+
+
+def write_record(record: dict[str, Any], folder: Path) -> Methods:
+    """With the methods that it implies, and their references."""
     write_json(folder / "run.json", {"format": FORMAT_VERSION, **record})
+    methods = methods_of(record.get("runs", [record]))
+    texts = methods.markdown(), methods.latex(), methods.bibliography()
+    for name, text in zip(RECORD_FILES[1:], texts, strict=True):
+        (folder / name).write_text(text, "utf-8")
+    return methods
 
 
 def read_record(folder: Path) -> dict[str, Any]:

@@ -1,19 +1,20 @@
 """`MosResults`, with the tables and figures of Lan et al."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from speechprobe.probing.names import BASELINE
 from speechprobe.quality.agreement import STATISTICS
-from speechprobe.report import page
-from speechprobe.report.base import Report, empty_table
+from speechprobe.report.base import Picture, Report, charts_named, empty_table
+from speechprobe.report.charts import Chart, plain, titled
+from speechprobe.report.glossary import baseline_terms, terms
+from speechprobe.report.page import Section, skipped_section
+from speechprobe.report.plots import Level, Line, Panel, Plot
 from speechprobe.report.sheet import Cell, Sheet, bounded, number
-from speechprobe.report.style import INCHES, Width, label_layers, legend_below, line_style, panels, styled
 from speechprobe.report.summary import not_clearly_better, run_line
 
 _SETTINGS = {False: "frozen", True: "fine-tuned"}
@@ -23,6 +24,7 @@ _SETTINGS = {False: "frozen", True: "fine-tuned"}
 class MosResults(Report):
     """``layers`` is the sweep, and ``choices`` what each fold chose."""
 
+    TITLE: ClassVar = "MOS prediction"
     TEXT_COLUMNS: ClassVar = "predictor corpus level system model layer layers head branch".split()
 
     scores: pd.DataFrame = empty_table()
@@ -34,61 +36,96 @@ class MosResults(Report):
     def tables(self) -> list[Sheet]:
         return [self._interval_table(), *(self._paper_table(level) for level in self.scores["level"].unique())]
 
-    def figures(self) -> Iterator[tuple[str, Callable[..., Figure]]]:
-        yield "scatter", partial(scatter, self)
-        if any(_sweeps(self)):
-            yield "layer_sweep", partial(layer_sweep, self)
-        if len(self.gradients):
-            yield "gradients", partial(gradients, self)
+    def pictures(self) -> dict[str, Picture]:
+        from speechprobe.report import mos_figures
 
-    def html(self) -> str:
-        charts = [
-            page.chart(
-                name,
-                "listeners' rating",
-                "predicted",
-                [
-                    {
-                        "x": page.plain(rows["rating"]),
-                        "y": page.plain(rows["mos"]),
-                        "text": page.plain(rows["id"]),
-                        "mode": "markers",
-                    }
-                ],
-            )
-            for name, rows in _cases(self)
+        pictures: dict[str, Picture] = {"scatter": partial(mos_figures.scatter, list(_cases(self)))}
+        if len(sweep := _sweep(self)):
+            pictures["layer_sweep"] = self._sweep_plot(sweep)
+        if len(self.gradients):
+            pictures["gradients"] = partial(mos_figures.gradients, self.gradients)
+        return pictures
+
+    def sections(self, pictures: Mapping[str, Picture]) -> list[Section]:
+        charts = charts_named(pictures, "layer_sweep")
+        for name, rows in _cases(self):
+            points = {"x": plain(rows["rating"]), "y": plain(rows["mos"]), "text": plain(rows["id"]), "mode": "markers"}
+            charts.append(Chart(name, "scatter", [points], titled("listeners' rating", "predicted rating")))
+        explained = terms("MSE", "LCC", "SRCC", "KTAU", "by utterance, by system", "[low, high]", "head", "layers")
+        names = [*self.run.get("matched_by", ()), *self.scores["predictor"].str.removeprefix(BASELINE)]
+        of_charts = baseline_terms(self.layers.get("layer", ())) | (terms("probe") if "layer_sweep" in pictures else {})
+        return [
+            Section(
+                "Findings",
+                [*self.lines(), *self.run["notes"]],
+                self.tables()[:1],
+                terms=explained | baseline_terms(names),
+            ),
+            Section("Charts", charts=charts, terms=of_charts),
+            skipped_section(self.skipped),
         ]
-        if any(_sweeps(self)):
-            curves = [
-                {"x": page.plain(curve.index), "y": page.plain(curve["mean"]), "name": model}
-                for model, curve in _sweeps(self)
-            ]
-            charts.insert(0, page.chart("A ridge probe on each layer", "layer", "SRCC", curves))
-        sections = [
-            page.Section("Findings", [*self.lines(), *self.run["notes"]], self.tables()[:1]),
-            page.skipped_section(self.skipped),
-        ]
-        return page.render("MOS prediction", [*sections, page.Section("Charts", charts=charts)], self.runs)
 
     def lines(self) -> list[str]:
-        lines = [run_line(self.run)] if "utterances" in self.run else []
-        if len(self.choices):
-            counts = (self.choices["layers"] + " with the " + self.choices["head"] + " head").value_counts()
-            chosen = "; ".join(f"{choice} ({count} of {counts.sum()} fits)" for choice, count in counts.items())
-            lines.append(f"Reads {counts.index[0]}." if len(counts) == 1 else f"Chosen: {chosen}.")
-        for position, row in enumerate(self.scores.to_dict("records")):
+        lines = [*filter(None, [self._saved(), self._against_baselines()])]
+        lines += [run_line(self.run)] if "utterances" in self.run else []
+        for row in self.scores.to_dict("records"):
             values = ", ".join(f"{name.upper()} {text}" for name in STATISTICS if (text := _with_bounds(row, name)))
-            line = f"{_case_name(row['predictor'], row['finetuned'], row['corpus'])}, by {row['level']}: {values}."
-            if position == 0 and self.run.get("matched_by"):
-                line += f" {not_clearly_better(self.run['matched_by'])}"
-            lines.append(line)
+            lines.append(
+                f"{_case_name(self, row['predictor'], row['finetuned'], row['corpus'])}, by {row['level']}: {values}."
+            )
         return lines
+
+    def _saved(self) -> str:
+        if self.choices.empty:
+            return " ".join(
+                f"{about['name']} reads {about['reads']}."
+                for about in self.run.get("predictors", ())
+                if "reads" in about
+            )
+        choices = self.choices["layers"] + " with the " + self.choices["head"] + " head"
+        counts = choices.value_counts()
+        chosen = "; ".join(f"{choice} ({count} of {counts.sum()} fits)" for choice, count in counts.items())
+        if saved := self.run.get("saved"):
+            return f"The saved predictor reads {saved}." + (
+                f" Chosen over the folds: {chosen}." if len(counts) > 1 else ""
+            )
+        return f"Reads {counts.index[0]}." if len(counts) == 1 else f"Chosen: {chosen}."
+
+    def _against_baselines(self) -> str:
+        """By SRCC on single clips. The test behind "clearly" is of the squared errors."""
+        if "matched_by" not in self.run:
+            return ""
+        by_clip = self.scores[self.scores["level"] == "utterance"].set_index("predictor")["srcc"]
+        swept = self.layers.set_index("model")["srcc"] if len(self.layers) else by_clip[:0]
+        rivals = (
+            pd.concat([by_clip, swept]).filter(regex=f"^{BASELINE}").rename(lambda name: name.removeprefix(BASELINE))
+        )
+        ours, matched_by = by_clip.iloc[0], self.run["matched_by"]
+        if len(ahead := rivals[rivals > ours].sort_values(ascending=False)):
+            scores = " and ".join(f"the {name} baseline ({number(score)})" for name, score in ahead.items())
+            others = not_clearly_better([name for name in matched_by if name not in ahead], rivals)
+            return f"Its held-out SRCC of {number(ours)} loses to {scores}. {others}".strip()
+        return (
+            f"Its held-out SRCC is {number(ours)}. "
+            f"{not_clearly_better(matched_by, rivals) or 'That is clearly better than every baseline.'}"
+        )
+
+    def _sweep_plot(self, sweep: pd.DataFrame) -> Plot:
+        by_model = enumerate(sweep.groupby("model", sort=False))
+        lines = [Line.of(self.name_of(model), model, style, rows, "srcc") for style, (model, rows) in by_model]
+        baselines = self.layers[self.layers["model"].str.startswith(BASELINE)].dropna(subset="srcc")
+        levels = [
+            Level(f"{name} baseline", score)
+            for name, score in baselines.groupby("layer", sort=False)["srcc"].mean().items()
+        ]
+        levels.append(Level("the predictor", self.scores["srcc"].iloc[0], len(lines)))
+        return Plot([Panel("A ridge probe on each layer", "held-out SRCC", lines, levels)], self.depth_axis(sweep))
 
     def _interval_table(self) -> Sheet:
         names = ["corpus", "predictor", "level"]
         rows = [
             [
-                *(Cell(row[name]) for name in names),
+                *(Cell(self.name_of(row[name])) for name in names),
                 Cell(_SETTINGS[row["finetuned"]]),
                 *(Cell(_with_bounds(row, s)) for s in STATISTICS),
             ]
@@ -117,7 +154,11 @@ class MosResults(Report):
             best = {column: wide[column].min() if column[1] == "mse" else wide[column].max() for column in columns}
             for predictor, row in wide.iterrows():
                 rows.append(
-                    [Cell(corpus), Cell(predictor), *(Cell(number(row[c], 3), row[c] == best[c]) for c in columns)]
+                    [
+                        Cell(corpus),
+                        Cell(self.name_of(predictor)),
+                        *(Cell(number(row[c], 3), row[c] == best[c]) for c in columns),
+                    ]
                 )
         header = ["corpus", "model", *(f"{_SETTINGS[tuned]} {name.upper()}" for tuned, name in columns)]
         return Sheet(
@@ -125,75 +166,33 @@ class MosResults(Report):
         )
 
 
-@styled
-def scatter(results: MosResults, *, width: Width = "two") -> Figure:
-    """Predictions against listeners' ratings, for each utterance and each system's mean."""
-    cases = list(_cases(results))
-    columns = min(len(cases), 1 if width == "one" else 3)
-    figure, grid = panels(len(cases), columns, width, min(INCHES[width] / columns, 3.2), 0.1)
-    handles = {}
-    for axes, (name, rows) in zip(grid, cases, strict=True):
-        handles["utterance"] = axes.scatter(
-            rows["rating"], rows["mos"], s=5, alpha=0.5, linewidths=0, color=line_style(0)["color"]
-        )
-        if len(means := rows.groupby("system")[["rating", "mos"]].mean()):
-            handles["system mean"] = axes.scatter(
-                means["rating"], means["mos"], s=16, marker="D", color=line_style(1)["color"]
-            )
-        axes.axline((rows["rating"].mean(),) * 2, slope=1, color="0.6", linewidth=0.6)
-        axes.set(
-            xlabel="listeners' rating", ylabel="predicted rating", title=name.replace(" on ", "\non ", 1), box_aspect=1
-        )
-    legend_below(figure, handles)
-    return figure
-
-
-@styled
-def layer_sweep(results: MosResults, *, width: Width = "two") -> Figure:
-    """Each layer's held-out SRCC with a ridge probe."""
-    sweeps = list(_sweeps(results))
-    columns = min(len(sweeps), 1 if width == "one" else 2)
-    figure, grid = panels(len(sweeps), columns, width, 1.9, 0.1)
-    for axes, (model, curve) in zip(grid, sweeps, strict=True):
-        axes.fill_between(
-            range(len(curve)), curve["min"], curve["max"], color=line_style(0)["color"], alpha=0.15, linewidth=0
-        )
-        axes.plot(range(len(curve)), curve["mean"], **line_style(0))
-        label_layers(axes, list(curve.index), INCHES[width] / columns - 0.5)
-        axes.set(title=model, xlabel="layer", ylabel="SRCC of a ridge probe")
-    return figure
-
-
-@styled
-def gradients(results: MosResults, *, width: Width = "two") -> Figure:
-    """Their Figure 2: the mean absolute gradient of each branch of the encoder during fine-tuning."""
-    figure, (axes,) = panels(1, 1, width, 1.9, 0.1)
-    means = results.gradients.groupby(["step", "branch"])["gradient"].mean().unstack()
-    legend_below(figure, {name: axes.plot(means[name], **line_style(n))[0] for n, name in enumerate(means)})
-    axes.set(xlabel="training step", ylabel="mean absolute gradient", ylim=(0, None))
-    return figure
-
-
 def _cases(results: MosResults) -> Iterator[tuple[str, pd.DataFrame]]:
     for (predictor, tuned, corpus), rows in results.predictions.groupby(
         ["predictor", "finetuned", "corpus"], sort=False
     ):
-        yield _case_name(predictor, tuned, corpus), rows
+        yield _case_name(results, predictor, tuned, corpus), rows
 
 
-def _case_name(predictor: str, finetuned: bool, corpus: str) -> str:
-    return f"{predictor}, fine-tuned on {corpus}" if finetuned else f"{predictor} on {corpus}"
+def _case_name(results: MosResults, predictor: str, finetuned: bool, corpus: str) -> str:
+    name = (
+        f"The {predictor.removeprefix(BASELINE)} baseline"
+        if predictor.startswith(BASELINE)
+        else results.name_of(predictor)
+    )
+    return (
+        f"{name}, fine-tuned, on {corpus}"
+        if finetuned and not predictor.startswith(BASELINE)
+        else f"{name} on {corpus}"
+    )
 
 
-def _sweeps(results: MosResults) -> Iterator[tuple[str, pd.DataFrame]]:
-    """For each model, by layer, the SRCC as ``mean`` and its band from ``min`` to ``max``."""
-    if results.layers.empty:
-        return
-    for model, rows in results.layers.groupby("model", sort=False):
-        if "fold" in rows:  # version 0.1 wrote a row for each fold
-            yield model, rows.groupby("layer", sort=False)["srcc"].agg(["mean", "min", "max"])
-        elif not model.startswith(BASELINE):
-            yield model, rows.set_index("layer").rename(columns={"srcc": "mean", "srcc_low": "min", "srcc_high": "max"})
+def _sweep(results: MosResults) -> pd.DataFrame:
+    """Each model's SRCC by layer, with its bounds."""
+    table = results.layers
+    if "fold" in table:  # version 0.1 wrote a row for each fold
+        by_layer = table.groupby(["model", "layer"], sort=False)["srcc"]
+        table = by_layer.agg(srcc="mean", srcc_low="min", srcc_high="max").reset_index()
+    return table[~table["model"].str.startswith(BASELINE)] if len(table) else table
 
 
 def _with_bounds(row: dict[str, Any], name: str) -> str:

@@ -1,25 +1,23 @@
 """How every figure looks, and how it is saved."""
 
 import io
-import re
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import wraps
-from pathlib import Path
-from typing import Any, Literal, ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from speechprobe.errors import unknown
+from speechprobe.report.depth import short_layer
+from speechprobe.report.plots import COLOURS, Width
 
-Width = Literal["one", "two"]
 INCHES = {"one": 3.3, "two": 6.9}  # the column and text widths of two-column papers
-# Okabe and Ito's palette, which is safe for colour-blind readers; markers and dashes also tell lines apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Markers and dashes tell lines apart too, for readers who cannot tell colours apart.
 _MARKERS, _DASHES = "os^DvPX", ("-", "--", ":")
-_LETTERS_PER_INCH = 13
+_LETTERS_PER_INCH = 18
 _STYLE: Any = {
     "font.size": 7,
     "axes.titlesize": 7,
@@ -79,11 +77,6 @@ def panels(count: int, columns: int, width: Width, height: float, extra: float =
     return figure, [figure.add_subplot(grid[number]) for number in range(count)]
 
 
-def title(figure: Figure, text: str) -> None:
-    """Matplotlib's own wrapping would read a name with dollar signs as mathematics."""
-    figure.suptitle(textwrap.fill(text, int(figure.get_figwidth() * _LETTERS_PER_INCH)))
-
-
 def line_style(number: int) -> dict[str, Any]:
     turn = number % len(COLOURS)
     return {
@@ -93,31 +86,38 @@ def line_style(number: int) -> dict[str, Any]:
     }
 
 
-def legend_below(figure: Figure, handles: dict[str, Any]) -> None:
-    longest = max(map(len, handles), default=1)
-    columns = max(1, min(len(handles), int(figure.get_figwidth() / (0.45 + 0.05 * longest))))
-    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=columns)
-    figure.set_figheight(figure.get_figheight() + 0.13 * -(-len(handles) // columns))
+def legend_below(figure: Figure, handles: dict[str, Any], key: str = "") -> None:
+    """``key`` is a line above the entries, which explains the axes' labels."""
+    inches = figure.get_figwidth()
+    labels = [wrapped(label, inches - 0.5) for label in handles]
+    longest = max((len(line) for label in labels for line in label.splitlines()), default=1)
+    columns = max(1, min(len(handles), int(inches / (0.45 + 0.052 * longest))))
+    heading = wrapped(key, inches) or None
+    figure.legend(handles.values(), labels, loc="outside lower center", ncols=columns, title=heading, title_fontsize=6)
+    lines = -(-len(handles) // columns) + len((heading or "").splitlines())
+    figure.set_figheight(figure.get_figheight() + 0.14 * lines)
 
 
-def short_layer(name: str) -> str:
-    """c3 for conv3, p for projection, and the bare number for a block."""
-    return re.sub(r"^conv(?=\d+$)", "c", re.sub(r"^layer(?=\d+$)", "", name)).replace("projection", "p")
+def wrapped(text: str, inches: float, most_lines: int = 3) -> str:
+    """Matplotlib's own wrapping would read a name with dollar signs as mathematics."""
+    return textwrap.fill(text, max(8, int(inches * _LETTERS_PER_INCH)), max_lines=most_lines, placeholder="…")
 
 
 def label_layers(axes: Axes, order: Sequence[str], inches: float) -> None:
     """As many layer names as fit in ``inches``, always with the last."""
     names = [short_layer(name) for name in order]
-    upright = max(map(len, names)) <= 3
-    step = max(1, -(-len(names) * (0.16 if upright else 0.11) // inches))
+    widest = max(map(len, names))
+    upright = widest <= 4 or len(names) * 0.058 * (widest + 1) < inches
+    step = max(1, -(-len(names) * (0.058 * (widest + 1) if upright else 0.11) // inches))
     shown = range(len(names) - 1, -1, -int(step))
     axes.set_xticks(shown, [names[position] for position in shown], rotation=0 if upright else 90)
     axes.set_xlim(-0.5, len(names) - 0.5)
 
 
-def draw_and_save(drawing: tuple[Callable[..., Figure], str, Path]) -> None:
-    draw, width, stem = drawing
-    figure = draw(width=width)
-    figure.savefig(stem.with_name(stem.name + ".png"))
+def as_files(figure: Figure) -> dict[str, bytes]:
+    """By suffix."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png")
     figure.set_layout_engine("none")  # the layout is found once, and serves both files
-    figure.savefig(stem.with_name(stem.name + ".pdf"), metadata={"CreationDate": None})
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return {"png": png.getvalue(), "pdf": pdf.getvalue()}

@@ -65,10 +65,10 @@ def align(
         if not result:
             raise job.nothing_left()
     if folder:
-        with folder.publishing() as target:
+        with request.publishing(folder, job) as target:
             for name, alignment in result.items():
                 write_textgrid(alignment, speech.recordings.seconds(name), target / f"{name}.TextGrid")
             write_csv(result.confidence, target / "confidence.csv", digits=4)
             write_csv(result.skipped, target / "skipped.csv")
-            write_record(request.record(job, **speech.provenance()), target)
+            write_record(request.record(job, corpus=read.name, utterances=len(read), **speech.provenance()), target)
     return result

@@ -1,7 +1,7 @@
 """Checks and conversions of arguments that several commands take."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from speechprobe.corpus.labels import label_kind
 from speechprobe.corpus.records import Corpus
@@ -31,3 +31,13 @@ def shard_of(corpus: Corpus, shard: str | None) -> slice:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"--shard takes I/N with I from 1 to N, such as 3/8, not {shard!r}.")
     return slice(min(int(match[1]), len(corpus)) - 1, None, int(match[2]))
+
+
+def display_names(given: Mapping[str, str] | Sequence[str] | None) -> dict[str, str]:
+    """From a dict, or from strings such as "wav2vec2=wav2vec 2.0 Base"."""
+    if isinstance(given, Mapping):
+        return {str(name): str(shown) for name, shown in given.items()}
+    pairs = [text.partition("=")[::2] for text in ([given] if isinstance(given, str) else given or ())]
+    if not all(name.strip() and shown.strip() for name, shown in pairs):
+        raise InputError('--name takes a model or target and what to call it, such as --name "wav2vec2=wav2vec 2.0".')
+    return {name.strip(): shown.strip() for name, shown in pairs}

@@ -5,7 +5,6 @@ from typing import Unpack
 
 import numpy as np
 
-from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.reading import CorpusLike
 from speechprobe.engine.job import PathLike
 from speechprobe.errors import InputError
@@ -13,11 +12,12 @@ from speechprobe.extract.checkpoint import ModelLike
 from speechprobe.extract.extraction import Pooling
 from speechprobe.probing.similarity import FEWEST_ROWS, PreparedLayer, all_pairs, most_axes
 from speechprobe.report.probing.results import Results
-from speechprobe.report.publishing import write_report
 from speechprobe.storage.digest import digest
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.dataset import Dataset
+from speechprobe.workflows.layer_statistics import layer_statistics
 from speechprobe.workflows.request import Options, Request
+from speechprobe.workflows.speech import open_speech
 
 MOST_ROWS = 10_000
 
@@ -36,6 +36,8 @@ def compare(
 ) -> Results:
     """Linear CKA and PWCCA between all layers, within each model and between models.
 
+    Also each layer's effective rank and intrinsic dimension, and its PWCCA with mel bands, phones and words.
+
     Parameters
     ----------
     corpus : path, DataFrame or Corpus
@@ -47,7 +49,7 @@ def compare(
     layers : str or list, optional
         Names, patterns or ranges, such as "layer7", "conv*" or "layer3..layer9". By default all.
     pooling : str
-        "mean", "word" or "phone", each with "+std" for the standard deviation too.
+        "mean", "word" or "phone", each with "+std" for the standard deviation too; or "frame" for single frames.
     precision : {"exact", "fast"}
         "fast" allows an error of 1e-2 in the vectors.
     alignments : path or "builtin", optional
@@ -62,7 +64,7 @@ def compare(
     Returns
     -------
     Results
-        The table is its ``similarity``.
+        The tables are its ``similarity`` and ``layer_statistics``.
 
     Examples
     --------
@@ -71,12 +73,15 @@ def compare(
     [['layer1', 'layer1'], ['layer1', 'layer2'], ['layer2', 'layer1'], ['layer2', 'layer2']]
     """
     request = Request("compare", locals())
-    folder, read, how = request.output_folder(out, ["similarity.csv"]), request.read(corpus), Pooling.named(pooling)
+    folder, read, how = (
+        request.output_folder(out, ["similarity.csv", "layer_statistics.csv"]),
+        request.read(corpus),
+        Pooling.named(pooling),
+    )
     with request.job() as job:
         sample = read.sample(MOST_ROWS, seed) if len(read) > MOST_ROWS else read
-        dataset = Dataset(
-            AlignedCorpus(job, sample, alignments, unit=how.unit), models, how, as_list(layers), precision
-        )
+        speech, how = open_speech(request, job, sample, how)
+        dataset = Dataset(speech, models, how, as_list(layers), precision)
         vectors = {model.name: dataset.extract(model) for model in dataset.models}
         ids = dataset.recordings.corpus.ids
         if len(dataset.rows) < FEWEST_ROWS:
@@ -90,16 +95,11 @@ def compare(
         }
         table = all_pairs(prepared).assign(corpus=read.name)
         settings = {"pooling": pooling, "precision": precision, "seed": seed, "estimators": "debiased"}
-        record = request.record(
-            job,
-            corpus=read.name,
-            utterances=len(ids),
-            models=[model.provenance() for model in dataset.models],
-            settings=settings,
-            conditions=digest(settings, ids),
-        )
-        results = Results([record], similarity=table, skipped=job.skipped)
-        if folder:
-            with folder.publishing() as target:
-                write_report(results, target, job.workers)
+        statistics, counts = layer_statistics(speech, dataset.recordings, dataset.models, vectors)
+        facts = {"rows": len(rows), "measured_on": counts, "settings": settings, "conditions": digest(settings, ids)}
+        aligner = speech.provenance() if speech.rows_need_alignments or counts.keys() - {"mel"} else {}
+        record = request.record(job, **dataset.provenance(), **facts, **aligner)
+        statistics = statistics.assign(corpus=read.name)
+        results = Results([record], similarity=table, layer_statistics=statistics, skipped=job.skipped)
+        request.publish(results, folder, job)
     return results

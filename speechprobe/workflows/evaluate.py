@@ -1,6 +1,7 @@
 """`evaluate`: from systems' outputs to tables, figures and a report."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Unpack
 
 import pandas as pd
@@ -9,9 +10,10 @@ from speechprobe.corpus.audio_cache import AudioCache
 from speechprobe.corpus.ratings import read_ratings
 from speechprobe.corpus.reading import CorpusLike
 from speechprobe.corpus.recordings import Recordings, check_audio
+from speechprobe.corpus.records import Corpus
 from speechprobe.corpus.systems import read_systems, voices_to_match
 from speechprobe.engine.job import Job, PathLike
-from speechprobe.errors import InputError
+from speechprobe.errors import InputError, printable
 from speechprobe.extract.checkpoint import ModelLike
 from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.models import Model, open_models
@@ -22,7 +24,6 @@ from speechprobe.quality.systems.choices import baseline_system, resampled_units
 from speechprobe.quality.systems.distance import layer_distances
 from speechprobe.quality.systems.tables import SystemTables
 from speechprobe.report.evaluation.results import Evaluation
-from speechprobe.report.publishing import write_report
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.request import ReadingOptions, Request
 
@@ -133,6 +134,7 @@ def evaluate(
             scorer.metric.name: runner.score_sets(scorer, str(systems.natural)) for scorer in panel.of_kind("set")
         }
         clips = clips.join(found.values[[name for name in (*panel.columns, "transcript") if name in found.values]])
+        clips = clips.join(_places(systems.corpus))
         tables = SystemTables(clips, list(panel.columns.values()), found.weights, systems.natural, seed, of_sets)
         if tables.systems[list(panel.columns)].isna().all(axis=None):
             raise job.nothing_left()
@@ -142,6 +144,9 @@ def evaluate(
             job,
             corpus=systems.corpus.name,
             natural=systems.natural,
+            clips=len(clips),
+            systems=tables.names,
+            sentences=clips["sentence"].nunique(),
             baseline=baseline,
             unpaired=list(systems.odd),
             resampled=resampled,
@@ -165,10 +170,15 @@ def evaluate(
             distances=distances,
             skipped=job.skipped,
         )
-        if folder:
-            with folder.publishing() as target:
-                write_report(results, target, job.workers)
+        request.publish(results, folder, job)
     return results
+
+
+def _places(corpus: Corpus) -> pd.DataFrame:
+    """Where each clip's audio is, so that the page can play it."""
+    rows = {u.id: (str(u.audio.source), u.audio.start, u.audio.end) for u in corpus if isinstance(u.audio.source, Path)}
+    table = pd.DataFrame(rows.values(), list(rows), ["audio_path", "audio_start", "audio_end"])
+    return table.astype({"audio_end": float}).assign(audio_path=table["audio_path"].map(printable))
 
 
 def _distances(

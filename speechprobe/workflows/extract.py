@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
-from speechprobe.corpus.alignment.step import AlignedCorpus
+import pandas as pd
+
 from speechprobe.corpus.reading import CorpusLike
 from speechprobe.engine.job import PathLike
 from speechprobe.extract.checkpoint import ModelLike, find_model
@@ -12,8 +13,9 @@ from speechprobe.extract.embeddings import Embeddings
 from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.models import open_models
 from speechprobe.extract.step import get_embeddings
-from speechprobe.workflows.arguments import as_list, shard_of
+from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.request import Options, Request
+from speechprobe.workflows.speech import open_speech
 
 if TYPE_CHECKING:
     from speechprobe.extract.encoder import Encoder
@@ -25,6 +27,8 @@ def embed(
     *,
     layers: str | Sequence[str] | None = None,
     pooling: str = "mean",
+    frames: int | None = None,
+    spans: PathLike | pd.DataFrame | None = None,
     precision: str = "exact",
     alignments: PathLike | None = None,
     min_confidence: float | None = None,
@@ -44,7 +48,11 @@ def embed(
     layers : str or list, optional
         Names, patterns or ranges, such as "layer7", "conv*" or "layer3..layer9". By default all.
     pooling : str
-        "mean", "word" or "phone", each with "+std" for the standard deviation too.
+        "mean", "word" or "phone", each with "+std" for the standard deviation too; or "frame" for single frames.
+    frames : int, optional
+        How many frames are drawn from each utterance. By default about 10,000 in all.
+    spans : path or DataFrame, optional
+        Your own rows and their labels: the columns ``id``, ``start`` and ``end`` (or ``time``), and any others.
     precision : {"exact", "fast"}
         "fast" allows an error of 1e-2 in the vectors.
     alignments : path or "builtin", optional
@@ -77,8 +85,8 @@ def embed(
     read, how = request.read(corpus), Pooling.named(pooling)
     file = request.output_file(export)
     with request.job() as job:
+        speech, how = open_speech(request, job, read, how)
         (opened,) = open_models(job, [model], as_list(layers), how, precision)
-        speech = AlignedCorpus(job, read, alignments, min_confidence, how.unit, shard_of(read, shard))
         embeddings = get_embeddings(speech, opened, how)
         if file:
             with file.publishing() as target:
@@ -112,6 +120,11 @@ def load_encoder(model: ModelLike, *, device: str | None = None, tuned: bool = T
     torch.Size([49, 768])
     """
     from speechprobe.compute import choose_device
+    from speechprobe.extract.encoder import weights_digest
     from speechprobe.extract.loading import load
 
-    return load(find_model(model), choose_device(device), tuned)
+    checkpoint = find_model(model)
+    encoder = load(checkpoint, choose_device(device), tuned)
+    if checkpoint.built is None:
+        encoder.origin = checkpoint, weights_digest(encoder)
+    return encoder

@@ -4,8 +4,8 @@ from typing import Unpack
 
 import pandas as pd
 
-from speechprobe.corpus.alignment.step import AlignedCorpus
 from speechprobe.corpus.reading import CorpusLike
+from speechprobe.corpus.spans import SpannedCorpus
 from speechprobe.engine.job import PathLike
 from speechprobe.features.settings import Thresholds
 from speechprobe.workflows.arguments import as_list, shard_of
@@ -68,7 +68,7 @@ def compute_features(
     read = request.read(corpus)
     file = request.output_file(out)
     with request.job() as job:
-        speech = AlignedCorpus(job, read, alignments, min_confidence, part=shard_of(read, shard))
+        speech = SpannedCorpus(job, read, alignments, min_confidence, part=shard_of(read, shard))
         table = Targets(speech, as_list(targets, read), request.thresholds(), lexicon).table()
         if table.isna().all(axis=None) and len(job.skipped):
             raise job.nothing_left()

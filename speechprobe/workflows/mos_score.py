@@ -1,4 +1,4 @@
-"""`predict_mos` and `score_mos`: saved MOS predictors on new speech."""
+"""`score_mos`: saved MOS predictors against listeners, on other corpora."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,71 +6,21 @@ from typing import Unpack
 
 import pandas as pd
 
+from speechprobe.corpus.familiar import unheard
 from speechprobe.corpus.ratings import rated_part
 from speechprobe.corpus.reading import CorpusLike
 from speechprobe.corpus.recordings import check_audio
 from speechprobe.corpus.records import Corpus
 from speechprobe.corpus.splitting import tested_part
 from speechprobe.engine.job import Job, PathLike
-from speechprobe.errors import InputError
 from speechprobe.extract.checkpoint import ModelLike
 from speechprobe.quality.agreement import agreement
 from speechprobe.quality.mos.cross_validation import systems_of
-from speechprobe.quality.mos.saved import HEARD_DIGITS, SavedPredictor
+from speechprobe.quality.mos.saved import SavedPredictor
 from speechprobe.quality.mos.scale import is_on_scale
 from speechprobe.report.mos import MosResults
-from speechprobe.report.publishing import write_report
 from speechprobe.workflows.dataset import grouping_of
 from speechprobe.workflows.request import Options, Request
-
-
-def predict_mos(
-    predictor: PathLike,
-    corpus: CorpusLike,
-    out: PathLike | None = None,
-    *,
-    models: ModelLike | Sequence[ModelLike] = (),
-    seed: int = 0,
-    **options: Unpack[Options],
-) -> pd.DataFrame:
-    """Rate new speech with a predictor that `train_mos` saved.
-
-    Parameters
-    ----------
-    predictor : path
-        The predictor's folder.
-    corpus : path, DataFrame or Corpus
-        Anything that `read_corpus` takes.
-    out : path, optional
-        A CSV file to write.
-    models : list, optional
-        Where the predictor's encoders are now, if they have moved.
-    seed : int
-        Draws the sample that ``limit`` asks for.
-    **options
-        ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
-        results of another study.
-
-    Returns
-    -------
-    DataFrame
-        ``id`` and ``mos`` for each usable utterance. ``attrs["skipped"]`` lists the others.
-
-    Examples
-    --------
-    >>> _ = speechprobe.train_mos("ratings.csv", "wav2vec2", "mos", "predictor", layer="conv3", head="ridge")
-    >>> speechprobe.predict_mos("predictor", "new-audio").columns.tolist()
-    ['id', 'mos']
-    """
-    request = Request("mos predict", locals())
-    read, saved = request.read(corpus), SavedPredictor(predictor, models)
-    file = request.output_file(out)
-    with request.job() as job:
-        scores = saved.rate(job, check_audio(job, read))
-        if not scores:
-            raise job.nothing_left()
-    return request.finish_table(pd.DataFrame({"id": list(scores), "mos": list(scores.values())}), job, file, digits=7)
 
 
 def score_mos(
@@ -129,16 +79,18 @@ def score_mos(
             for table, clips in _score_corpus(job, saved, replace(corpus, name=name), ratings):
                 scores.append(table)
                 predictions.append(clips)
-        record = request.record(job, label=label, predictors=[predictor.about for predictor in saved.values()])
+        about, scored = (
+            [one.about for one in saved.values()],
+            {clips["corpus"].iloc[0]: len(clips) for clips in predictions},
+        )
+        record = request.record(job, label=label, predictors=about, scored=scored)
         results = MosResults(
             [record],
             pd.concat(scores, ignore_index=True),
             pd.concat(predictions, ignore_index=True),
             skipped=job.skipped,
         )
-        if folder:
-            with folder.publishing() as target:
-                write_report(results, target, job.workers)
+        request.publish(results, folder, job)
     return results
 
 
@@ -146,21 +98,8 @@ def _score_corpus(
     job: Job, saved: Mapping[tuple[str, bool], SavedPredictor], corpus: Corpus, ratings: pd.Series
 ) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
     """Each predictor's scores and predictions, on the clips that all of them can rate."""
-    recordings = check_audio(job, corpus)
-    heard = {start for predictor in saved.values() for start in predictor.heard}
-    unheard = []
-    for utterance in recordings.corpus:
-        if heard.isdisjoint(mark[:HEARD_DIGITS] for mark in recordings.marks(utterance)):
-            unheard.append(utterance.id)
-        else:
-            job.skip(utterance.id, "mos", "a predictor was trained on this clip")
-    if not unheard:
-        raise InputError(
-            f"Every clip of {corpus.name} was used in training. Its held-out scores are in the predictor's scores.csv."
-        )
-    if familiar := len(recordings.corpus) - len(unheard):
-        job.note(f"{familiar} clips of {corpus.name} were used in training, and are left out.")
-    recordings = recordings.keeping(job, unheard)
+    heard = [mark for predictor in saved.values() for mark in predictor.heard]
+    recordings = unheard(job, check_audio(job, corpus), heard, "mos")
     rated = {kind: predictor.rate(job, recordings) for kind, predictor in saved.items()}
     usable = recordings.keeping(job, set(corpus.ids).intersection(*rated.values())).corpus
     truth, systems = ratings[usable.ids].to_numpy(), systems_of(usable)

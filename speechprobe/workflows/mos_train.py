@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from speechprobe.corpus.alignment.step import BUILT_IN, AlignedCorpus
+from speechprobe.corpus.alignment.step import BUILT_IN
+from speechprobe.corpus.familiar import heard_marks
 from speechprobe.corpus.ratings import rated_part
 from speechprobe.corpus.reading import CorpusLike
+from speechprobe.corpus.spans import SpannedCorpus
 from speechprobe.corpus.speakers import INDEPENDENT, ONE_SPEAKER, with_known_groups
 from speechprobe.corpus.splitting import assign_splits
 from speechprobe.engine.job import PathLike
@@ -18,11 +20,9 @@ from speechprobe.probing.probes import ProbeSettings
 from speechprobe.quality.mos.cross_validation import CrossValidation
 from speechprobe.quality.mos.fitting import Fitter
 from speechprobe.quality.mos.predictor import FILES
-from speechprobe.quality.mos.saved import HEARD_DIGITS
 from speechprobe.quality.mos.scale import Scale, find_scale
 from speechprobe.quality.mos.settings import MosSettings, fixed_layers
 from speechprobe.report.mos import MosResults
-from speechprobe.report.publishing import write_report
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.dataset import Dataset, check_split
 from speechprobe.workflows.request import Options, Request
@@ -122,7 +122,7 @@ def train_mos(
         rated, ratings = rated_part(job, assign_splits(job, read, tested, holdout, seed, folds is not None), label)
         rated = with_known_groups(job, rated, group)
         check_split(rated, group, sweep)
-        speech = AlignedCorpus(job, rated, BUILT_IN)
+        speech = SpannedCorpus(job, rated, BUILT_IN)
         dataset = Dataset(speech, models, Pooling(deviation=True))
         settings = replace(settings.with_layers(dataset.models, as_list(layer)), scale=find_scale(ratings, scale))
         if settings.only_attention and not settings.is_paper and folds is None:
@@ -146,9 +146,8 @@ def train_mos(
         }
         record = request.record(
             job,
-            **about,
-            corpus=rated.name,
-            utterances=len(recordings.corpus),
+            **about | dataset.provenance(),
+            saved=validation.final and validation.final.predictor.in_words(),
             splits=[validation.split.description],
             scale=settings.scale,
             seeds=list(range(seed, seed + seeds)),
@@ -156,13 +155,10 @@ def train_mos(
         )
         results = MosResults([record], skipped=job.skipped, **validation.tables(about["name"]))
         if folder and validation.final:
-            ids = recordings.corpus.ids
-            heard = " ".join(
-                recordings.facts[ids[row]]["samples"][:HEARD_DIGITS] for row in validation.split.final.seen
+            heard = heard_marks(recordings, study.rows["id"].iloc[validation.split.final.seen])
+            request.publish(
+                results, folder, job, replace(validation.final.predictor, about=about | {"heard": heard}).save
             )
-            with folder.publishing() as target:
-                replace(validation.final.predictor, about=about | {"heard": heard}).save(target)
-                write_report(results, target, job.workers)
         for state in fitter.states:
             state.remove()
     return results

@@ -14,7 +14,7 @@ from speechprobe.corpus.sources import as_array
 from speechprobe.engine.job import Resources
 from speechprobe.errors import InputError, check_known
 from speechprobe.extract.embeddings import Embeddings
-from speechprobe.features.registry import TARGETS
+from speechprobe.features.registry import UTTERANCE_FAMILIES
 from speechprobe.probing.contrasts import check_subgroups
 from speechprobe.probing.grouping import Grouping
 from speechprobe.probing.labels import Labels
@@ -28,6 +28,7 @@ from speechprobe.workflows.request import Request
 from speechprobe.workflows.rows import Rows
 from speechprobe.workflows.targets import COLUMN_FAMILY
 
+_FAMILY_OF = {target: name for name, family in UTTERANCE_FAMILIES.items() for target in family.targets}
 _TELLING_WIDTH = 16  # narrower vectors may be equal by chance
 
 
@@ -121,10 +122,10 @@ def probe(
     groups, sentences, test, durations, by = (None if c is None else c.iloc[originals] for c in columns.values())
     labels = Labels.from_frame(frame)
     for column, target in enumerate(labels.names):
-        if target not in TARGETS and not labels.classes[column]:
+        if target not in _FAMILY_OF and not labels.classes[column]:
             check_missing_codes(labels.values[:, column], target, [f"row {name}" for name in frame.index])
     grouping = replace(Grouping.of(len(frame), groups, sentences, test), must_not_cross=True)
-    families = {name: TARGETS[name].family if name in TARGETS else COLUMN_FAMILY for name in labels.names}
+    families = {name: _FAMILY_OF.get(name, COLUMN_FAMILY) for name in labels.names}
     rows = pd.DataFrame({"id": all_ids[originals]})
     seconds = _seconds(frame, durations) if controls is not False else None
     subgroups = pd.DataFrame()
@@ -147,9 +148,13 @@ def probe(
         for copy in np.delete(all_ids, originals):
             job.skip(copy, "split", "its vector is a copy of another row's")
         tables = study.run(job, inputs, extra, show_mean=controls is not False)
-        return Results(
-            [request.record(job, models=[{"name": name}], **study.describe())], skipped=job.skipped, **tables
-        )
+        baselines = ["mean", "random", *([] if seconds is None else ["duration"])] if controls is not False else []
+        about = {
+            "models": [{"name": name, "layers": list(map(str, layers))}],
+            "baselines": baselines,
+            "controls": extra,
+        }
+        return Results([request.record(job, **about, **study.describe())], skipped=job.skipped, **tables)
 
 
 def _seconds(targets: pd.DataFrame, durations: Any) -> np.ndarray | None:

@@ -1,23 +1,30 @@
 """`load_results` and `make_report`: saved results, read back, merged and drawn again."""
 
 import os
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from speechprobe.engine.job import PathLike
-from speechprobe.engine.workers import Workers
+from speechprobe.engine.job import Job, PathLike
 from speechprobe.errors import InputError
 from speechprobe.report.base import Report, read_record
 from speechprobe.report.evaluation.results import Evaluation
 from speechprobe.report.mos import MosResults
 from speechprobe.report.probing.results import Results, merge
 from speechprobe.report.publishing import write_report
+from speechprobe.report.scoring import ScoreResults
+from speechprobe.report.units import UnitResults
+from speechprobe.workflows.arguments import display_names
 from speechprobe.workflows.request import Request
 
-_CLASSES: dict[str, type[Report]] = {"evaluate": Evaluation, "mos train": MosResults, "mos score": MosResults}
+_CLASSES: dict[str, type[Report]] = {
+    "evaluate": Evaluation,
+    "mos train": MosResults,
+    "mos score": MosResults,
+    "units": UnitResults,
+    "score": ScoreResults,
+}
 
 
 def load_results(*folders: PathLike) -> Any:
@@ -46,6 +53,8 @@ def make_report(
     runs: PathLike | Report | Sequence[PathLike | Report],
     out: PathLike,
     *,
+    names: Mapping[str, str] | Sequence[str] | None = None,
+    cache: PathLike | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
 ) -> Any:
@@ -57,6 +66,10 @@ def make_report(
         What `load_results` takes, or what it gives.
     out : path
         The folder to write.
+    names : dict, optional
+        What to call models and targets in figures and tables, such as ``{"wav2vec2": "wav2vec 2.0"}``.
+    cache : path, optional
+        The cache's folder, which keeps figures that need not be drawn again.
     jobs : int, optional
         How many cores draw the figures. By default all.
     overwrite : bool
@@ -83,8 +96,9 @@ def make_report(
         results = replace(results, held_out=None)
     folder = request.output_folder(out, results.files().values())
     assert folder is not None
-    with closing(Workers(jobs)) as workers, folder.publishing() as target:
-        write_report(results, target, workers)
+    results = results.named(display_names(names))
+    with Job(cache, jobs) as job, folder.publishing() as target:
+        write_report(results, target, folder.path, job, request.record(None))
     return results
 
 

@@ -2,33 +2,43 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from speechprobe.corpus.annotations import tier_names
+from speechprobe.corpus.in_memory import is_dataset
 from speechprobe.corpus.reading import CorpusLike, read_corpus
 from speechprobe.corpus.records import Corpus
 from speechprobe.corpus.splitting import tested_part
 from speechprobe.engine.job import Job, PathLike, Resources
 from speechprobe.engine.record import run_record
 from speechprobe.errors import InputError
+from speechprobe.extract.checkpoint import Checkpoint
 from speechprobe.features.settings import Thresholds
-from speechprobe.report.publishing import REPORT_FILES
+from speechprobe.progress import log
+from speechprobe.report.base import RECORD_FILES, REPORT_FILES, Report
+from speechprobe.report.publishing import write_report
 from speechprobe.storage.digest import digest
 from speechprobe.storage.output import Claim, OutputFile, OutputFolder
 from speechprobe.storage.sheets import write_csv
-from speechprobe.workflows.arguments import as_list
+from speechprobe.workflows.arguments import as_list, display_names
+from speechprobe.workflows.inputs import INPUTS, Earlier, contents_digest, inputs_table
 
-_PATHS = (
-    "corpus corpora test out export alignments lexicon natural texts prompt predictor predictors sentences runs".split()
-)
-_NOT_THE_STUDY = {"out", "export", "overwrite", "shard", "allow_commands", *Resources.__annotations__}
+# The arguments that are paths, and of those the ones whose contents are recorded as a whole.
+SMALL_INPUTS = "alignments lexicon spans texts prompt predictor sentences".split()
+PATHS = [*SMALL_INPUTS, *"corpus corpora test natural predictors runs out export".split()]
+_NOT_THE_STUDY = {"out", "export", "overwrite", "shard", "allow_commands", "names", *Resources.__annotations__}
 # A study that only adds to one of these lists loses nothing of the earlier one. Each has its default.
 _GROWING = {
     "models": [],
+    "model": [],
     "controls": [],
     "by": [],
     "runs": [],
@@ -36,6 +46,7 @@ _GROWING = {
     "targets": ["all"],
     "metrics": ["default"],
 }
+repeated: ContextVar[Earlier | None] = ContextVar("repeated", default=None)  # set by `rerun` for the command it calls
 
 
 class ReadingOptions(Resources, total=False):
@@ -46,6 +57,7 @@ class ReadingOptions(Resources, total=False):
     allow_commands: bool
     sample_rate: int | None
     overwrite: bool
+    names: Mapping[str, str] | Sequence[str] | None
 
 
 class Options(ReadingOptions, total=False):
@@ -61,6 +73,7 @@ class TargetOptions(Options, total=False):
     pitch_ceiling: float
     silence: float
     long_silence: float
+    formant_ceiling: float
 
 
 class Request:
@@ -70,23 +83,42 @@ class Request:
         self.command, self._arguments = command, dict(arguments)
         self._options = self._arguments.pop("options", {})
         self._facts: dict[str, Any] = {}
+        self._corpora: list[Corpus] = []
+        self._earlier = repeated.get()
         unexpected = [name for name in self._options if name not in known.__annotations__]
         if unexpected:
             raise TypeError(f"{command} got an unexpected keyword argument {unexpected[0]!r}")
+        self.names = display_names(self._options.get("names"))
+
+    def get(self, name: str) -> Any:
+        """An argument, or None if the command has no such one."""
+        return self._arguments.get(name, self._options.get(name))
 
     def job(self, default_cache: str | None = None) -> Job:
         resources = self._given(*Resources.__annotations__)
         resources["cache"] = resources.get("cache") or default_cache
-        return Job(**resources)
+        job = Job(**resources)
+        if self._earlier:
+            job.must_use = self._earlier.used
+            job.notes += self._earlier.notes
+        return job
 
     def read(self, source: CorpusLike, **how: Any) -> Corpus:
         """``how`` holds further keywords of `read_corpus`."""
-        options = self._given("limit", "speakers", "language", "allow_commands", "sample_rate")
-        return read_corpus(source, seed=self._arguments["seed"], **options | how)
+        options = self._given("limit", "speakers", "language", "allow_commands", "sample_rate") | how
+        options.setdefault("tiers", tier_names(as_list(self.get("targets") or self.get("label"))))
+        if self._earlier and len(self._earlier.inputs):
+            options.pop("limit", None)
+            whole = read_corpus(source, **options)
+            corpus = self._earlier.same_utterances(len(self._corpora), whole)
+        else:
+            corpus = read_corpus(source, seed=self._arguments["seed"], **options)
+        self._corpora.append(corpus)
+        return corpus
 
     def read_test(self, **how: Any) -> Corpus | None:
         """The test corpus, or its test split if it has splits. It has its own limit and keeps all its speakers."""
-        source, limit = self._arguments["test"], self._arguments["test_limit"]
+        source, limit = self.get("test"), self.get("test_limit")
         if source is not None:
             tested = tested_part(self.read(source, limit=None, speakers=None, **how))
             self._facts["test_corpus"] = tested.name
@@ -96,15 +128,44 @@ class Request:
         return None
 
     def thresholds(self) -> Thresholds:
-        given = self._arguments["thresholds"]
+        given = self.get("thresholds") or Thresholds()
         thresholds = Thresholds(**given) if isinstance(given, Mapping) else given  # a run record holds a dict
         return replace(thresholds, **self._given(*(field.name for field in fields(Thresholds))))
 
     def record(self, job: Job | None, **facts: Any) -> dict[str, Any]:
         """The run record. Its ``request`` can be passed to the same function again."""
         arguments = self._arguments | self._options
-        request = {name: _as_json(value, is_path=name in _PATHS) for name, value in arguments.items()}
-        return run_record(self.command, request, job, {"working_folder": os.getcwd(), **self._facts, **facts})
+        request = {name: _as_json(value, is_path=name in PATHS) for name, value in arguments.items()}
+        paths = {name: path for name in SMALL_INPUTS if isinstance(path := request.get(name), str)}
+        of_inputs = {
+            "working_folder": os.getcwd(),
+            "contents": {name: contents_digest(path) for name, path in paths.items()},
+            "audio": digest(sorted(job.heard.values())) if job else None,
+            "layouts": [corpus.layout for corpus in self._corpora],
+            "names": self.names,
+        }
+        record = run_record(self.command, request, job, of_inputs | self._facts | facts)
+        if self._earlier:
+            record["changes"] = self._earlier.changes(self._inputs(job), record)
+            for change in record["changes"]:
+                job.note(change) if job else log.warning("Note: %s", change)
+        return record
+
+    @contextmanager
+    def publishing(self, folder: OutputFolder, job: Job) -> Iterator[Path]:
+        """An empty folder to fill, which then takes the place of any earlier results."""
+        with folder.publishing() as target:
+            if self._corpora:
+                write_csv(self._inputs(job), target / INPUTS)
+            yield target
+
+    def publish(self, results: Report, folder: OutputFolder | None, job: Job, *more: Callable[[Path], None]) -> None:
+        """Write the results with their report, if there is a folder. Each of ``more`` adds its own files."""
+        if folder:
+            with self.publishing(folder, job) as target:
+                for write in more:
+                    write(target)
+                write_report(results, target, folder.path, job)
 
     def output_folder(
         self, out: PathLike | None, files: Iterable[str], with_report: bool = True
@@ -113,7 +174,7 @@ class Request:
         if out is None:
             return None
         folder = OutputFolder(out, self._claim())
-        folder.check([*files, *(REPORT_FILES if with_report else ())])
+        folder.check([*files, INPUTS, *RECORD_FILES, *(REPORT_FILES if with_report else ())])
         return folder
 
     def output_file(self, out: PathLike | None) -> OutputFile | None:
@@ -132,13 +193,16 @@ class Request:
                 write_csv(table, target, digits)
         return table
 
+    def _inputs(self, job: Job | None) -> pd.DataFrame:
+        return inputs_table(self._corpora, job) if job else pd.DataFrame()
+
     def _claim(self) -> Claim:
         arguments, study = self._arguments | self._options, {}
         for name in arguments.keys() - _NOT_THE_STUDY:
             values = [arguments[name]]
             if name in _GROWING:
-                values = _members(arguments[name], is_path=name in _PATHS) or _GROWING[name]
-            study[name] = [_identity(value, is_path=name in _PATHS) for value in values]
+                values = _members(arguments[name], is_path=name in PATHS) or _GROWING[name]
+            study[name] = [_identity(value, is_path=name in PATHS) for value in values]
         return Claim(self.command, study, bool(arguments.get("overwrite")))
 
     def _given(self, *names: str) -> dict[str, Any]:
@@ -155,10 +219,16 @@ def _as_json(value: Any, is_path: bool) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Corpus) and value.source:
-        return {"source": str(value.source), "readings": list(value.readings)}
+        return {"source": str(value.source), "readings": list(value.readings), "name": value.name}
+    if isinstance(value, Checkpoint) and value.spec:
+        return value.name if value.revision else value.spec
     if isinstance(value, Thresholds):
         return asdict(value)
-    if isinstance(value, Mapping) and all(isinstance(item, int | float) for item in value.values()):
+    if (
+        isinstance(value, Mapping)
+        and all(isinstance(key, str) for key in value)
+        and all(isinstance(item, int | float | str) for item in value.values())
+    ):
         return dict(value)
     if isinstance(value, list | tuple):
         return [_as_json(item, is_path) for item in value]
@@ -181,6 +251,11 @@ def _identity(value: Any, is_path: bool) -> str:
         return digest([(utterance.id, dict(utterance.labels)) for utterance in value])
     if isinstance(value, pd.DataFrame):
         return digest(value.to_csv())
+    if is_dataset(value):
+        return digest(
+            repr(value),
+            [getattr(part, "_fingerprint", "") for part in (value.values() if isinstance(value, Mapping) else [value])],
+        )
     if isinstance(value, Mapping):
         return digest(list(map(str, value)))
     if isinstance(value, np.ndarray):

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from speechprobe.corpus.alignment.step import AlignedCorpus
+import pandas as pd
+
 from speechprobe.corpus.reading import CorpusLike
-from speechprobe.corpus.speakers import with_known_groups
-from speechprobe.corpus.splitting import assign_splits
 from speechprobe.engine.job import PathLike
 from speechprobe.errors import check_known
 from speechprobe.extract.checkpoint import ModelLike
@@ -15,11 +14,11 @@ from speechprobe.features.settings import Thresholds
 from speechprobe.probing.probes import ProbeSettings
 from speechprobe.probing.study import CONTROLS
 from speechprobe.report.probing.results import PREDICTIONS, Results
-from speechprobe.report.publishing import write_report
 from speechprobe.storage.sheets import write_csv
-from speechprobe.workflows.arguments import as_list, shard_of
+from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.dataset import Dataset, check_split
 from speechprobe.workflows.request import Request, TargetOptions
+from speechprobe.workflows.speech import divided, open_speech
 from speechprobe.workflows.targets import Targets
 
 
@@ -42,6 +41,9 @@ def run(
     seeds: int = 1,
     layers: str | Sequence[str] | None = None,
     pooling: str = "mean",
+    frames: int | None = None,
+    spans: PathLike | pd.DataFrame | None = None,
+    offsets: str | Sequence[float] | None = None,
     precision: str = "exact",
     alignments: PathLike | None = None,
     lexicon: PathLike | None = None,
@@ -61,7 +63,7 @@ def run(
     out : path, optional
         The folder for the tables, figures and report. Without it, nothing is written.
     targets : str or list, optional
-        Targets, families, metrics or the corpus's own columns. By default all 48 built-in targets.
+        Targets, families, metrics, ``tier:NAME`` or the corpus's own columns. By default all 48 built-in targets.
     test : path, DataFrame or Corpus, optional
         Test on this corpus.
     test_limit : int, optional
@@ -70,7 +72,7 @@ def run(
         Test on this many utterances of the same speakers.
     group : str, optional
         The column whose values must not cross splits. By default the speaker. Where there is none, "one-speaker",
-        "file" (each recording is another speaker's) or "none" (the clips are independent).
+        "file" (each recording is another speaker's) or "none" (the clips are independent). "phone" tests on unseen phones.
     folds : int or "loso", optional
         The number of folds, or "loso" to leave one speaker out. By default the corpus's size decides.
     by : str or list, optional
@@ -88,7 +90,13 @@ def run(
     layers : str or list, optional
         Names, patterns or ranges, such as "layer7", "conv*" or "layer3..layer9". By default all.
     pooling : str
-        "mean", "word" or "phone", each with "+std" for the standard deviation too.
+        "mean", "word" or "phone", each with "+std" for the standard deviation too; or "frame" for single frames.
+    frames : int, optional
+        How many frames are drawn from each utterance. By default about 10,000 in all.
+    spans : path or DataFrame, optional
+        Your own rows and their labels: the columns ``id``, ``start`` and ``end`` (or ``time``), and any others.
+    offsets : str or (int, int), optional
+        Such as "-200:300". Also read each phone from the frames at these milliseconds from its onset.
     precision : {"exact", "fast"}
         "fast" allows an error of 1e-2 in the vectors.
     alignments : path or "builtin", optional
@@ -129,24 +137,23 @@ def run(
     files = ["results.csv", "best_layers.csv", "targets.csv", PREDICTIONS]
     folder = request.output_folder(out, files)
     with request.job() as job:
-        divided = assign_splits(job, request.read(corpus), request.read_test(), holdout, seed, folds is not None)
-        divided = with_known_groups(job, divided, group)
-        speech = AlignedCorpus(job, divided, alignments, min_confidence, how.unit, shard_of(divided, shard))
-        wanted = Targets(speech, as_list(targets, divided), request.thresholds(), lexicon)
-        check_split(divided, group, settings, as_list(by, divided), wanted.columns)
+        read = divided(request, job, request.read(corpus))
+        names, subgroups = as_list(targets, read), as_list(by, read)
+        speech, how = open_speech(request, job, read, how, names)
+        wanted = Targets(speech, names, request.thresholds(), lexicon)
+        check_split(read, group, settings, subgroups, wanted.columns)
         dataset = Dataset(speech, models, how, as_list(layers), precision)
         extracted = dataset.extract_all(seed, "untrained" in controls)
         if shard:
-            dataset.extract_log_mel()
+            dataset.extract_spectra()
             wanted.table()
             return Results([], skipped=job.skipped)
-        study, inputs = dataset.study(wanted, extracted, settings, group, as_list(by, divided))
+        study, inputs = dataset.study(wanted, extracted, settings, group, subgroups)
         tables = study.run(job, inputs, controls)
+        if offsets is not None:
+            tables["offsets"] = dataset.offset_scores(study, extracted)
         record = request.record(job, **dataset.describe(study, wanted, group), controls=controls)
         results = Results([record], skipped=job.skipped, **tables)
-        if folder:
-            with folder.publishing() as target:
-                write_report(results, target, job.workers)
-                values = study.labels.to_frame().drop(columns=study.rows.columns, errors="ignore")
-                write_csv(study.rows.join(values), target / "targets.csv")
+        values = study.rows.join(study.labels.to_frame().drop(columns=study.rows.columns, errors="ignore"))
+        request.publish(results, folder, job, lambda target: write_csv(values, target / "targets.csv"))
     return results

@@ -1,41 +1,38 @@
-"""`select_layer` and `predict`: choose the layer for the user's own label, and apply it to new audio."""
+"""`select_layer`: choose the layer for the user's own labels, and save a predictor of them."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from statistics import median
+from typing import Any, Unpack
 
 import pandas as pd
 
-from speechprobe.corpus.alignment.step import AlignedCorpus
-from speechprobe.corpus.labels import label_kind
+from speechprobe.corpus.familiar import heard_marks
 from speechprobe.corpus.reading import CorpusLike
-from speechprobe.corpus.speakers import with_known_groups
-from speechprobe.corpus.splitting import assign_splits
 from speechprobe.engine.job import PathLike
 from speechprobe.errors import InputError
-from speechprobe.extract.checkpoint import ModelLike, same_model
+from speechprobe.extract.checkpoint import ModelLike
+from speechprobe.extract.cost import layer_costs
 from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.layers import mixable
-from speechprobe.extract.models import open_models
-from speechprobe.extract.step import get_embeddings
 from speechprobe.features.registry import SPAN_FAMILIES, TARGETS
-from speechprobe.probing.predictor import FILES, Predictor
+from speechprobe.probing.predictor import FILES
 from speechprobe.probing.probes import ProbeSettings
 from speechprobe.probing.selection import Selection
 from speechprobe.report.probing.results import PREDICTIONS, Results
-from speechprobe.report.publishing import write_report
-from speechprobe.storage.output import OutputFolder
 from speechprobe.workflows.arguments import as_list
 from speechprobe.workflows.dataset import Dataset, check_split
 from speechprobe.workflows.request import Options, Request
+from speechprobe.workflows.speech import divided, open_speech
 from speechprobe.workflows.targets import Targets
 
 
 def select_layer(
     corpus: CorpusLike,
-    model: ModelLike,
-    label: str,
+    model: ModelLike | Sequence[ModelLike],
+    label: str | Sequence[str],
     out: PathLike | None = None,
     *,
+    within: float | None = None,
     test: CorpusLike | None = None,
     test_limit: int | None = None,
     holdout: int | None = None,
@@ -48,25 +45,29 @@ def select_layer(
     seeds: int = 1,
     layers: str | Sequence[str] | None = None,
     pooling: str | None = None,
+    frames: int | None = None,
+    spans: PathLike | pd.DataFrame | None = None,
     precision: str = "exact",
     alignments: PathLike | None = None,
     min_confidence: float | None = None,
     **options: Unpack[Options],
 ) -> Results:
-    """Rank a model's layers for one label, and save a predictor of it.
+    """Rank the models' layers for your labels, with what each layer costs, and save a predictor.
 
-    The best layer and a learned weighted sum of layers compete on validation data, and the winner is saved.
+    Single layers and each model's weighted sum compete on validation data. Several labels share one single layer.
 
     Parameters
     ----------
     corpus : path, DataFrame or Corpus
         Anything that `read_corpus` takes.
-    model : str, path or Encoder
-        A short name, a Hugging Face id or a local checkpoint.
-    label : str
-        A column or a built-in target. A phone or word target implies that pooling.
+    model : str, path, Encoder, or a list of them
+        Short names, Hugging Face ids or local checkpoints. Several compete in one table.
+    label : str or list
+        Columns, tiers or built-in targets. A phone, word or frame target implies that pooling.
     out : path, optional
         The folder for the predictor and the report. Without it, nothing is written.
+    within : float, optional
+        Save the cheapest layer whose validation score is within this margin of the best one's.
     test : path, DataFrame or Corpus, optional
         Test on this corpus.
     test_limit : int, optional
@@ -91,7 +92,11 @@ def select_layer(
     layers : str or list, optional
         Names, patterns or ranges, such as "layer7", "conv*" or "layer3..layer9". By default all.
     pooling : str
-        "mean", "word" or "phone", each with "+std" for the standard deviation too.
+        "mean", "word" or "phone", each with "+std" for the standard deviation too; or "frame" for single frames.
+    frames : int, optional
+        How many frames are drawn from each utterance. By default about 10,000 in all.
+    spans : path or DataFrame, optional
+        Your own rows and their labels: the columns ``id``, ``start`` and ``end`` (or ``time``), and any others.
     precision : {"exact", "fast"}
         "fast" allows an error of 1e-2 in the vectors.
     alignments : path or "builtin", optional
@@ -106,7 +111,7 @@ def select_layer(
     Returns
     -------
     Results
-        The ranking is its ``layers``.
+        With the ranking as ``layers``, and ``learning_curve``.
 
     Examples
     --------
@@ -116,84 +121,51 @@ def select_layer(
     """
     request = Request("select", locals())
     settings = ProbeSettings(probe, protocol, seed, seeds, folds)
-    folder = request.output_folder(out, ["layers.csv", PREDICTIONS, *FILES])
-    read = request.read(corpus)
-    built_in = None if read.find_column(label_kind(label)[0]) else TARGETS.get(label)
-    implied = built_in.family if built_in and built_in.family in SPAN_FAMILIES else "mean"
-    how = Pooling.named(pooling or implied)
+    if within is not None and not 0 <= within <= 1:
+        raise InputError(f"--within is a margin of accuracy or correlation from 0 to 1, such as 0.02, not {within:g}.")
+    folder, read = request.output_folder(out, ["layers.csv", PREDICTIONS, *FILES]), request.read(corpus)
+    labels = as_list(label, read)
+    if not labels:
+        raise InputError("Name at least one label.")
+    built_in = [name for name in labels if name in TARGETS and not read.find_column(name)]
+    families = {TARGETS[name].family for name in built_in}
+    how = Pooling.named(pooling or next((unit for unit in SPAN_FAMILIES if unit in families), "mean"))
     with request.job() as job:
-        divided = assign_splits(job, read, request.read_test(), holdout, seed, folds is not None)
-        divided = with_known_groups(job, divided, group)
-        speech = AlignedCorpus(job, divided, alignments, min_confidence, how.unit)
-        targets = Targets(speech, [label if built_in else f"column:{label}"])
-        if any(column.nunique() < 2 for column in targets.columns.values()):
-            raise InputError(f"The label {label} is constant or empty, so there is nothing to predict.")
-        check_split(divided, group, settings, as_list(by, divided), targets.columns)
-        dataset = Dataset(speech, [model], how, as_list(layers), precision)
-        (opened,) = dataset.models
-        study, inputs = dataset.study(targets, dataset.extract_all(), settings, group, as_list(by, divided))
-        selection = Selection(job, study, inputs, opened.name, mixable(opened.wanted))
-        record = request.record(job, **dataset.describe(study, targets, group))
-        results = Results([record], skipped=job.skipped, **selection.tables())
+        read = divided(request, job, read)
+        speech, how = open_speech(request, job, read, how, labels)
+        targets = Targets(speech, [n if n in (*built_in, *speech.spanning.labels) else f"column:{n}" for n in labels])
+        for name, column in targets.columns.items():
+            if column.nunique() < 2:
+                raise InputError(f"The label {name} is constant or empty, so there is nothing to predict.")
+        check_split(read, group, settings, as_list(by, read), targets.columns)
+        dataset = Dataset(speech, model, how, as_list(layers), precision)
+        study, inputs = dataset.study(targets, dataset.extract_all(), settings, group, as_list(by, read))
+        mixed = {opened.name: mixable(opened.wanted) for opened in dataset.models}
+        selection = Selection(job, study, inputs, mixed, _costs(dataset), within)
+        tables, (winner,) = selection.tables(), [opened for opened in dataset.models if opened.name == selection.model]
+        reads = selection.layer if len(selection.layers) == 1 else "a weighted sum of the layers"
+        record = request.record(
+            job,
+            **dataset.describe(study, targets, group),
+            saved=f"{reads} of {request.names.get(winner.name, winner.name)}",
+        )
+        results = Results([record], skipped=job.skipped, **tables)
         if folder:
-            about = {"model": opened.provenance(), "pooling": how.name, "precision": precision, "probe": probe}
-            predictor = selection.predictor(about | {"min_confidence": min_confidence})
-            with folder.publishing() as target:
-                predictor.save(target)
-                write_report(results, target, job.workers)
+            about: dict[str, Any] = {
+                "model": winner.provenance(),
+                "pooling": how.name,
+                "unit": how.unit,
+                "precision": precision,
+                "probe": probe,
+            }
+            about |= {"min_confidence": min_confidence, "built_in": built_in}
+            about["heard"] = heard_marks(dataset.recordings, study.rows["id"].iloc[selection.trained_rows()].unique())
+            request.publish(results, folder, job, selection.predictor(about).save)
     return results
 
 
-def predict(
-    predictor: PathLike,
-    corpus: CorpusLike,
-    out: PathLike | None = None,
-    *,
-    model: ModelLike | None = None,
-    alignments: PathLike | None = None,
-    seed: int = 0,
-    **options: Unpack[Options],
-) -> pd.DataFrame:
-    """Apply what `select_layer` saved. The encoder runs no further than the predictor's layers.
-
-    Parameters
-    ----------
-    predictor : path
-        The folder that `select_layer` wrote.
-    corpus : path, DataFrame or Corpus
-        Anything that `read_corpus` takes.
-    out : path, optional
-        A CSV file to write.
-    model : str, path or Encoder, optional
-        Where the same weights are now, if they have moved or were built in memory.
-    alignments : path or "builtin", optional
-        A folder of TextGrids. By default the corpus's own, or else the built-in aligner.
-    seed : int
-        Draws the sample that ``limit`` asks for.
-    **options
-        ``limit``, ``speakers``, ``language``, ``allow_commands`` and ``sample_rate``, as in `read_corpus`; and ``cache``,
-        ``jobs``, ``device``, ``ray`` and ``weights``, which say where the work runs. ``overwrite=True`` replaces the
-        results of another study.
-
-    Returns
-    -------
-    DataFrame
-        ``id`` and the label, for each utterance or span. ``attrs["skipped"]`` lists what was left out.
-
-    Examples
-    --------
-    >>> _ = speechprobe.select_layer("ratings.csv", "wav2vec2", "register", "chosen", layers="conv2")
-    >>> speechprobe.predict("chosen", "new-audio").columns.tolist()
-    ['id', 'register']
-    """
-    request = Request("predict", locals())
-    saved = Predictor.load(OutputFolder(predictor).path)
-    read, pooling = request.read(corpus), Pooling.named(saved.about["pooling"])
-    file = request.output_file(out)
-    with request.job() as job:
-        (opened,) = open_models(job, [same_model(saved.about["model"], model)], (), pooling, saved.about["precision"])
-        speech = AlignedCorpus(job, read, alignments, saved.about.get("min_confidence"), pooling.unit)
-        vectors = get_embeddings(speech, opened.only(saved.layers), pooling)
-        rows = pd.DataFrame({"id": vectors.ids}) if vectors.spans is None else vectors.spans[["id", "start", "end"]]
-        table = rows.assign(**{saved.label: saved.predict(vectors)})
-    return request.finish_table(table, job, file)
+def _costs(dataset: Dataset) -> dict[tuple[str, str], dict[str, Any]]:
+    """For a clip as long as the corpus's middle one."""
+    seconds = max(1, round(median(map(dataset.recordings.seconds, dataset.recordings.corpus.ids))))
+    by_model = {model.name: layer_costs(dataset.job, model, seconds) for model in dataset.models}
+    return {(model, layer): cost for model, costs in by_model.items() for layer, cost in costs.items()}

@@ -93,5 +93,5 @@ def synthesize(
                 )
                 progress.update()
         write_csv(clips.assign(system=clips["speaker"], synthetic="yes"), target / MANIFEST)
-        write_record(request.record(None), target)
+        write_record(request.record(None, utterances=len(clips), sentences=len(texts), voices=list(files)), target)
     return folder.path / MANIFEST

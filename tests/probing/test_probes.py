@@ -13,8 +13,9 @@ from torch import nn
 
 import speechprobe
 from speechprobe.probing import networks, ridge
+from speechprobe.probing.feeds import Feed
 from speechprobe.probing.fitted import EncodedTargets
-from speechprobe.probing.folds import Fold
+from speechprobe.probing.folds import Fold, Holdout
 from speechprobe.probing.grouping import Grouping
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.probes import TRAINING, ProbeSettings
@@ -52,7 +53,7 @@ def test_a_stack_follows_separate_networks_step_for_step_and_each_stops_alone(hi
     random = torch.Generator().manual_seed(0)
     stack = networks.Stack([24, *hidden, classes or 1], len(columns), training, random, vectors.device)
     start, state = [parameter[0].clone() for parameter in stack.parameters], random.get_state()
-    trained, least, _ = networks.train(stack, vectors.__getitem__, encoded, fold.stopping, random)
+    trained, least, _ = networks.train(stack, Feed(vectors.__getitem__, encoded, fold.stopping, random))
     epochs = []
     for number in range(len(columns)):
         linears = [nn.Linear(weight.shape[1], weight.shape[0]) for weight in start[::2]]
@@ -152,9 +153,11 @@ def test_a_network_trained_again_for_its_steps_is_the_one_that_was_stopped():
         return networks.Stack([24, 128, 1], 3, training, random, vectors.device), random
 
     stack, random = fresh()
-    stopped = networks.train(stack, vectors.__getitem__, encoded, fold.stopping, random)
+    stopped = networks.train(stack, Feed(vectors.__getitem__, encoded, fold.stopping, random))
     stack, random = fresh()
-    again = networks.train_for(stopped.steps, stack, vectors.__getitem__, encoded, fold.train, random)
+    again = networks.train_for(
+        stopped.steps, stack, Feed(vectors.__getitem__, encoded, Holdout(fold.train, fold.train[:0]), random)
+    )
     assert len(set(stopped.steps.tolist())) == 3
     assert all(torch.allclose(a, b, atol=1e-4) for a, b in zip(again, stopped.parameters, strict=True))
 

@@ -12,7 +12,6 @@ import torch
 import transformers as hf
 from torch import nn
 
-import speechprobe
 from speechprobe import InputError
 from speechprobe.corpus.audio import Audio
 from speechprobe.errors import Unusable, UnusableNow

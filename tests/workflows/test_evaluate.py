@@ -57,7 +57,7 @@ def test_folders_are_matched_by_name_and_failures_are_shown_but_not_scored(evalu
     assert f"{HOSTILE} failed on 3 of 9" in repr(results)
     louder = results.comparisons.query("metric == 'lufs' and system == 'loud' and against == 'gold'").iloc[0]
     assert louder[["difference", "low", "high"]].tolist() == pytest.approx([6.02] * 3, abs=0.01)
-    assert results.winners.set_index("metric").loc["sibilance", "system"] == "loud"
+    assert results.winners["metric"].tolist() == ["distillmos"]  # the other two have no direction
     assert results.lengths.query("metric == 'lufs' and system == 'loud'")["n"].tolist() == [3, 3, 3]
     assert results.distances.groupby("system")["frechet"].mean().idxmin() == "loud"
     followed = results.drift.set_index(["system", "statistic"])["mean"]
@@ -73,8 +73,14 @@ def test_folders_are_matched_by_name_and_failures_are_shown_but_not_scored(evalu
 def test_the_page_keeps_names_as_text(evaluated, browse):
     page = browse(evaluated[1] / "report.html")
     assert page.locator("th", has_text=HOSTILE).count() == 2
-    assert page.locator(".js-plotly-plot").count() == 4
-    assert page.locator(".legendtext").all_text_contents().count(HOSTILE) == 3
+    assert page.locator(".js-plotly-plot").count() == 3
+    assert page.locator(".legendtext").all_text_contents().count(HOSTILE) == 2
+    assert "no winner" in page.locator("dt:text-is('lufs') + dd").inner_text()
+    page.click("text=worst clips by distillmos")
+    seconds = page.evaluate(
+        "async () => { const clip = document.querySelector('audio'); await clip.play(); return clip.duration }"
+    )
+    assert seconds > 0.5
 
 
 def test_the_latex_compiles(evaluated, pdflatex):

@@ -11,6 +11,8 @@ from speechprobe import InputError
 from speechprobe.extract.encoder import Encoder
 from tests.builders import voice, write_audio, write_grid
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @pytest.mark.parametrize(
     ("label", "probe", "metric"),
@@ -66,9 +68,76 @@ def test_phones_are_classified_with_speakers_held_out(model, tmp_path):
     )
     assert results.layers.set_index("layer").at["best", "score"] > 0.9
     assert results.predictions.groupby("id")["fold"].nunique().eq(1).all()
-    assert speechprobe.predict(tmp_path / "out", tmp_path / "corpus").columns.tolist() == [
+    assert speechprobe.predict(tmp_path / "out", tmp_path / "corpus").columns.tolist()[:4] == [
         "id",
         "start",
         "end",
         "phone",
     ]
+
+
+def test_the_costs_are_those_of_the_model_cut_at_each_layer(manifest, model):
+    layers = speechprobe.select_layer(
+        manifest, model, "height", layers="conv1,conv2,layer0..layer2", probe="ridge"
+    ).layers
+    costs = layers.query("kind == 'layer'").set_index("layer")
+    plain = speechprobe.load_encoder(model, tuned=False).model
+    frames, width, hidden = 49, 64, 96  # in the corpus's typical second
+    assert costs.at["conv1", "parameters"] == sum(
+        p.numel() for p in plain.feature_extractor.conv_layers[0].parameters()
+    )
+    assert costs["parameters"].diff()["layer2"] == sum(p.numel() for p in plain.encoder.layers[1].parameters())
+    assert costs.at["conv1", "gflops"] == pytest.approx(2 * 3199 * 10 * 24 / 1e9)
+    assert costs["gflops"].diff()["layer2"] == pytest.approx(
+        2 * frames * width * (4 * width + 2 * hidden + 2 * frames) / 1e9
+    )
+    assert costs["milliseconds"].is_monotonic_increasing
+    assert layers["wins"].sum() == pytest.approx(1)
+
+
+def test_within_saves_the_cheapest_layer_that_validation_puts_near_the_best(manifest, model, checkpoint, tmp_path):
+    models, options = [model, f"{checkpoint('whisper')}:unpadded"], {"layers": "conv2..conv4,layer1", "probe": "ridge"}
+    best, cheap = (
+        speechprobe.select_layer(manifest, models, "height", tmp_path / str(m), within=m, **options)
+        for m in (None, 0.2)
+    )
+    rows = cheap.layers.query("kind in ('layer', 'weighted')").dropna(subset="validation_score")
+    top = rows.loc[rows["validation_loss"].idxmin()]
+    expected = rows[rows["validation_score"] >= top["validation_score"] - 0.2].nsmallest(1, "gflops")
+    assert rows[rows["saved"]].index == expected.index
+    assert best.layers.query("saved").index == [top.name] != expected.index
+    assert set(rows["model"]) == {"small-wav2vec2", "small-whisper:unpadded"}
+    assert "validation prefers" in repr(cheap)
+    assert speechprobe.load_predictor(tmp_path / "0.2")(voice(0.7, 240))["height"].item() > 200
+
+
+def test_the_test_sets_labels_have_no_say_in_the_choice(manifest, model):
+    table = pd.read_csv(manifest, dtype={"speaker": str})
+    table = table.assign(
+        path=f"{manifest.parent}/" + table["path"], split=np.where(table["speaker"] > "0005", "test", "train")
+    )
+    scrambled = table.assign(height=table["height"].mask(table["split"] == "test", 360 - table["height"]))
+    options = {"within": 0.05, "layers": "conv2..conv5", "probe": "ridge"}
+    first, second = (speechprobe.select_layer(t, model, "height", **options).layers for t in (table, scrambled))
+    pd.testing.assert_frame_equal(first[["saved", "validation_score"]], second[["saved", "validation_score"]])
+    assert first["score"][0] == pytest.approx(-second["score"][0])
+
+
+def test_several_labels_share_one_layer_and_one_pass(manifest, model, cli, tmp_path, monkeypatch):
+    arguments = "--label", "height", "--label", "register", "--label", "total_duration", "--probe", "ridge"
+    assert (
+        cli("select", manifest, "--model", model, *arguments, "--layers", "conv2,conv7,layer2", "--out", tmp_path)[0]
+        == 0
+    )
+    results = speechprobe.load_results(tmp_path)
+    saved = results.layers.query("saved").set_index("target")
+    own = results.layers.query("preferred").set_index("target")
+    assert (len(saved), saved["layer"].nunique()) == (3, 1)
+    assert saved["difference"].tolist() == pytest.approx((saved["score"] - own["score"]).tolist(), abs=1e-6)
+    curve = results.learning_curve.query("target == 'height'")
+    assert curve["utterances"].is_monotonic_increasing
+    assert (len(curve) > 2, curve["score"].iloc[-1]) == (True, saved.at["height", "score"])
+    predictor, passes, run = speechprobe.load_predictor(tmp_path), [], Encoder.run
+    monkeypatch.setattr(Encoder, "run", lambda *given: passes.append(1) or run(*given))
+    answer = predictor([voice(0.7, 240)])
+    assert (len(passes), list(answer.columns[:3]), answer["register"].item()) == (1, list(saved.index), "high")

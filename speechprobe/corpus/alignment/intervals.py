@@ -47,10 +47,10 @@ class Alignment:
 
     def between(self, start: float, end: float) -> "Alignment":
         """The part whose middles lie between two times, with ``start`` as its new zero."""
+        return replace(self, words=cut(self.words, start, end), phones=cut(self.phones, start, end))
 
-        def cut(tier: Sequence[Interval]) -> list[Interval]:
-            first, last = (bisect_left(tier, time, key=attrgetter("middle")) for time in (start, end))
-            inside = tier[first:last]
-            return [Interval(max(i.start, start) - start, min(i.end, end) - start, i.label) for i in inside]
 
-        return replace(self, words=cut(self.words), phones=cut(self.phones))
+def cut(tier: Sequence[Interval], start: float, end: float) -> list[Interval]:
+    """As `Alignment.between`, for one tier."""
+    first, last = (bisect_left(tier, time, key=attrgetter("middle")) for time in (start, end))
+    return [Interval(max(i.start, start) - start, min(i.end, end) - start, i.label) for i in tier[first:last]]

@@ -48,9 +48,8 @@ class Alignments(dict[str, Alignment]):
 class AlignedCorpus:
     """A corpus whose audio is checked, and whose alignments are found, when each is first asked for.
 
-    ``source`` is a folder of TextGrids, "builtin", or None for the corpus's own files if it has enough. ``unit`` is
-    what a row stands for: "utterance", "word" or "phone". Only the utterances in ``part`` are worked on, but the
-    whole corpus decides the aligner, so that all the shards of a corpus agree.
+    ``source`` is a folder of TextGrids, "builtin", or None for the corpus's own files if it has enough. Only the
+    utterances in ``part`` are worked on, but the whole corpus decides the aligner, so that all its shards agree.
     """
 
     def __init__(
@@ -59,10 +58,10 @@ class AlignedCorpus:
         corpus: Corpus,
         source: PathLike | None = None,
         min_confidence: float | None = None,
-        unit: str = "utterance",
         part: slice = slice(None),
     ):
-        self.job, self.min_confidence, self.unit = job, min_confidence, unit
+        self.job, self.min_confidence = job, min_confidence
+        self._tiers: dict[str, pd.DataFrame] = {}
         if source is None:
             self.corpus, self.uses_files = corpus, _has_enough_files(job, corpus)
         elif source == BUILT_IN:
@@ -70,10 +69,14 @@ class AlignedCorpus:
         else:
             self.corpus, self.uses_files = with_alignments(corpus, source), True
         self.part = self.corpus.having(self.corpus.utterances[part])
-        if unit != "utterance" and not self.uses_files and self.why_no_english:
-            raise InputError(
-                f"--pooling {unit} needs alignments, but {self.why_no_english}. Give TextGrids with --alignments."
-            )
+
+    @property
+    def can_align(self) -> bool:
+        return self.uses_files or not self.why_no_english
+
+    def require_alignments(self, what: str) -> None:
+        if not self.can_align:
+            raise InputError(f"{what} needs alignments, but {self.why_no_english}. Give TextGrids with --alignments.")
 
     @cached_property
     def why_no_english(self) -> str | None:
@@ -101,18 +104,18 @@ class AlignedCorpus:
         attempted = {name for name in self._alignable if self.recordings.seconds(name) <= aligner.LONGEST_SECONDS}
         return attempted - self.alignments.keys()
 
-    @cached_property
-    def spans(self) -> pd.DataFrame | None:
-        """If rows are phones or words, the ``id``, ``start``, ``end`` and ``label`` of each."""
-        if self.unit == "utterance":
-            return None
-        rows = []
-        for name, alignment in self.alignments.items():
-            tier = alignment.words if self.unit == "word" else alignment.phones
-            if not tier:
-                self.job.skip(name, "align", alignment.why_no_phones or f"its alignment has no {self.unit}s")
-            rows += [(name, *span) for span in tier]
-        return pd.DataFrame(rows, columns=["id", "start", "end", "label"])
+    def tier(self, unit: str) -> pd.DataFrame:
+        """The ``id``, ``start``, ``end`` and ``label`` of every "word" or "phone"."""
+        if unit not in self._tiers:
+            rows = []
+            for name, alignment in self.alignments.items():
+                tier = alignment.words if unit == "word" else alignment.phones
+                if not tier:
+                    self.job.skip(name, "align", alignment.why_no_phones or f"its alignment has no {unit}s")
+                rows += [(name, *span) for span in tier]
+            table = pd.DataFrame(rows, columns=["id", "start", "end", "label"])
+            self._tiers[unit] = table.astype({"id": str, "start": float, "end": float, "label": str})
+        return self._tiers[unit]
 
     def provenance(self) -> dict[str, Any]:
         return {

@@ -59,12 +59,8 @@ def fitted_alignment(utterance: Utterance, seconds: float, recording_seconds: fl
     assert utterance.alignment is not None
     name = utterance.alignment.name
     alignment, start, end = read_alignment(utterance.alignment, utterance.speaker)
-    if abs(end - recording_seconds) <= LENGTH_TOLERANCE:
-        alignment = alignment.between(utterance.audio.start, utterance.audio.start + seconds)
-    elif start > LENGTH_TOLERANCE and abs(end - start - seconds) <= LENGTH_TOLERANCE:  # cut out with its times kept
-        alignment = alignment.between(start, end)
-    elif abs(end - seconds) > LENGTH_TOLERANCE:
-        raise Unusable(f"{name} does not fit its audio: it lasts {end:.2f} s and the audio {seconds:.2f} s")
+    if part := part_of_grid(utterance, (start, end), seconds, recording_seconds, name):
+        alignment = alignment.between(*part)
     if utterance.text and alignment.words:
         aligned = spoken_words(" ".join(word.label for word in alignment.words))
         # By letter, since tokenisers disagree about where words end.
@@ -72,6 +68,20 @@ def fitted_alignment(utterance: Utterance, seconds: float, recording_seconds: fl
         if SequenceMatcher(None, ours, theirs, autojunk=False).ratio() < 0.6:
             raise Unusable(f"{name} does not fit the transcript: it reads {' '.join(aligned[:8])!r}")
     return alignment
+
+
+def part_of_grid(
+    utterance: Utterance, grid: tuple[float, float], seconds: float, recording_seconds: float, name: str
+) -> tuple[float, float] | None:
+    """The utterance's times in a TextGrid that runs between the times ``grid``, or None if it is the utterance's own."""
+    start, end = grid
+    if abs(end - recording_seconds) <= LENGTH_TOLERANCE:
+        return utterance.audio.start, utterance.audio.start + seconds
+    if start > LENGTH_TOLERANCE and abs(end - start - seconds) <= LENGTH_TOLERANCE:  # cut out with its times kept
+        return grid
+    if abs(end - seconds) > LENGTH_TOLERANCE:
+        raise Unusable(f"{name} does not fit its audio: it lasts {end:.2f} s and the audio {seconds:.2f} s")
+    return None
 
 
 def write_textgrid(alignment: Alignment, seconds: float, path: Path) -> None:

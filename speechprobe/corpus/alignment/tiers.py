@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from speechprobe.corpus.alignment.intervals import Interval
@@ -24,11 +26,12 @@ Tiers = Mapping[str, Sequence[Interval]]
 
 
 class Grid(NamedTuple):
-    """``tiers`` has each interval tier's labelled intervals, by name."""
+    """``tiers`` has each interval tier's labelled intervals, by name. ``points`` are intervals of no length."""
 
     tiers: Tiers
     start: float
     end: float
+    points: Tiers = MappingProxyType({})
 
 
 def read_grid(path: Path) -> Grid:
@@ -43,17 +46,18 @@ def read_grid(path: Path) -> Grid:
             grid = parselmouth.read(os.fspath(path))
             names = [call(grid, "Get tier name", tier) for tier in range(1, call(grid, "Get number of tiers") + 1)]
             tiers: dict[str, list[Interval]] = {}
+            points: dict[str, list[Interval]] = {}
             for number, name in enumerate(names, 1):
-                if call(grid, "Is interval tier", number):
-                    rows = _ROW.findall(call(call(grid, "Extract one tier", number), "List", False, 9, True, False))
-                    found = (Interval(float(start), float(end), label.strip()) for start, _, label, end in rows)
-                    tiers[f"{name} {number}" if name in tiers else name] = sorted(i for i in found if i.label)
+                rows = _ROW.findall(call(call(grid, "Extract one tier", number), "List", False, 9, True, False))
+                found = (Interval(float(start), float(end), label.strip()) for start, _, label, end in rows)
+                kind = tiers if call(grid, "Is interval tier", number) else points
+                kind[f"{name} {number}" if name in kind else name] = sorted(i for i in found if i.label)
         except (parselmouth.PraatError, TypeError, UnicodeError) as error:
             raise Unusable(f"{path.name} is not a readable TextGrid: {first_line(error)}") from error
     for name, intervals in tiers.items():
         if any(i.end < i.start for i in intervals) or any(a.end > b.start + 1e-3 for a, b in pairwise(intervals)):
             raise Unusable(f"{path.name} has intervals that overlap or run backwards in tier {name!r}")
-    return Grid(tiers, grid.xmin, grid.xmax)
+    return Grid(tiers, grid.xmin, grid.xmax, points)
 
 
 def aligned_tiers(tiers: Tiers) -> dict[str, dict[str, Sequence[Interval]]]:
@@ -74,8 +78,24 @@ def holds_phrases(tier: Sequence[Interval]) -> bool:
     return sum(len(label.split()) for label in labels) > 1.5 * len(tier)
 
 
-def turn_tiers(tiers: Tiers) -> dict[str, Sequence[Interval]]:
-    """In a TextGrid that is a transcript, each speaker's turns. The speaker is "" where the tier's name is no one's."""
-    if named := next((name for name in tiers if _TRANSCRIPT.fullmatch(name.strip())), None):
-        return {"": tiers[named]}
-    return {name: turns for name, turns in tiers.items() if not _ANNOTATION.fullmatch(name.strip())}
+def turn_tiers(grid: Grid, annotations: Collection[str] = ()) -> dict[str, Sequence[Interval]]:
+    """In a TextGrid that is a transcript, each speaker's turns. The speaker is "" where the tier's name is no one's.
+
+    A TextGrid that has one of the tiers named in ``annotations`` is no transcript, unless a tier's name says so.
+    """
+    if named := next((name for name in grid.tiers if _TRANSCRIPT.fullmatch(name.strip())), None):
+        return {"": grid.tiers[named]}
+    if any(tier_named(grid, name) is not None for name in annotations):
+        return {}
+    return {name: turns for name, turns in grid.tiers.items() if not _ANNOTATION.fullmatch(name.strip())}
+
+
+def tier_named(grid: Grid, wanted: str, speaker: str | None = None) -> Sequence[Interval] | None:
+    """In any letter case. The speaker's own, such as "anna - tones", comes first."""
+    tiers = {_folded(name): tier for name, tier in {**grid.points, **grid.tiers}.items()}
+    names = [f"{speaker} - {wanted}", wanted] if speaker else [wanted]
+    return next((tiers[name] for name in map(_folded, names) if name in tiers), None)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()

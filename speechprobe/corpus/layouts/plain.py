@@ -40,7 +40,9 @@ def read(folder: Folder) -> list[Utterance]:
             alignment=folder.existing(file.with_suffix(".TextGrid")),
             labels={"label": folders[-1]} if folders else {},
         )
-        utterances += _with_textgrid(utterance, utterance.alignment) if utterance.alignment else [utterance]
+        utterances += (
+            _with_textgrid(utterance, utterance.alignment, folder.tiers) if utterance.alignment else [utterance]
+        )
     return utterances
 
 
@@ -64,18 +66,18 @@ def _transcript(candidates: Iterable[Path | None]) -> str | None:
         return None
 
 
-def _with_textgrid(utterance: Utterance, grid: Path) -> Iterator[Utterance]:
+def _with_textgrid(utterance: Utterance, grid: Path, annotations: Sequence[str]) -> Iterator[Utterance]:
     """A TextGrid is an alignment; or, without word and phone tiers, a transcript with a tier for each speaker."""
     try:
-        tiers = read_grid(grid).tiers
-        if aligned_tiers(tiers):
+        contents = read_grid(grid)
+        if aligned_tiers(contents.tiers):
             words = [] if utterance.text else read_alignment(grid, utterance.speaker)[0].words
             yield replace(utterance, text=utterance.text or " ".join(word.label for word in words) or None)
             return
     except Unusable:  # reported with its reason when alignments are read
         yield utterance
         return
-    tiers = turn_tiers(tiers)
+    tiers = turn_tiers(contents, annotations)
     turns = sorted((turn, speaker) for speaker, tier in tiers.items() for turn in tier)
     if utterance.text or not turns:
         yield replace(utterance, alignment=None)

@@ -1,7 +1,7 @@
 """EnCodec, DAC, Mimi and X-Codec, up to the vector that they quantise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,18 +71,32 @@ def seanet_encoder(seanet: Any, rate: int) -> CodecEncoder:
     return CodecEncoder(seanet, _taps(seanet_stages(seanet) | {"lstm": seanet.layers[-3], "latent": seanet}), rate)
 
 
+def _quantiser(path: Path) -> Callable[[Tensor], Tensor]:
+    """The codec's own, with all its codebooks."""
+    quantiser = load_transformers(path, True, used=("quantizer.",)).quantizer.eval()
+    if hasattr(quantiser, "encode"):
+        return lambda latent: quantiser.encode(latent)[:, 0]
+    return lambda latent: quantiser(latent)[1][0]  # DAC's
+
+
+def _with_quantiser(encoder: Encoder, path: Path) -> Encoder:
+    encoder.load_quantiser = partial(_quantiser, path)
+    return encoder
+
+
 def load_encodec(path: Path, pretrained: bool) -> Encoder:
     codec = load_transformers(path, pretrained, used=("encoder.",))
     encoder = seanet_encoder(codec.encoder, codec.config.sampling_rate)
     encoder.channels, encoder.normalize = codec.config.audio_channels, codec.config.normalize
     encoder.window_seconds = codec.config.chunk_length_s or encoder.window_seconds
-    return encoder
+    return _with_quantiser(encoder, path)
 
 
 def load_dac(path: Path, pretrained: bool) -> Encoder:
     codec = load_transformers(path, pretrained, used=("encoder.",))
     taps = _taps(_stages(codec.encoder.conv1, codec.encoder.block) | {"latent": codec.encoder})
-    return CodecEncoder(codec.encoder, taps, codec.config.sampling_rate, int(np.prod(codec.config.downsampling_ratios)))
+    hop = math.prod(codec.config.downsampling_ratios)
+    return _with_quantiser(CodecEncoder(codec.encoder, taps, codec.config.sampling_rate, hop), path)
 
 
 def load_mimi(path: Path, pretrained: bool) -> Encoder:
@@ -90,7 +104,7 @@ def load_mimi(path: Path, pretrained: bool) -> Encoder:
     half = codec if hasattr(codec, "encoder_seanet") else codec.encoder
     blocks = block_taps(half.encoder_transformer.layers)
     taps = _taps(seanet_stages(half.encoder_seanet)) + blocks + _taps({"latent": half.downsample})
-    return CodecEncoder(half, taps, codec.config.sampling_rate)
+    return _with_quantiser(CodecEncoder(half, taps, codec.config.sampling_rate), path)
 
 
 class _XcodecBranches(nn.Module):
@@ -129,4 +143,4 @@ def load_xcodec(path: Path, pretrained: bool) -> Encoder:
     model = _XcodecBranches(codec)
     encoder = CodecEncoder(model, taps, codec.config.sample_rate, field - 2 * codec.pad)
     encoder.branches = {"semantic": model.semantic, "acoustic": model.acoustic}
-    return encoder
+    return _with_quantiser(encoder, path)

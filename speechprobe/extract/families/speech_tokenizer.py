@@ -2,8 +2,11 @@
 
 import json
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 from transformers import EncodecConfig
 from transformers.models.encodec.modeling_encodec import EncodecConv1d, EncodecEncoder
@@ -60,4 +63,21 @@ def load(path: Path, pretrained: bool) -> Encoder:
         for old, new in _RENAMED.items():
             state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
         load_state(seanet, state, files[0])
-    return seanet_encoder(seanet, settings["sample_rate"])
+    encoder = seanet_encoder(seanet, settings["sample_rate"])
+    encoder.load_quantiser = partial(_quantiser, path, settings["n_q"])
+    return encoder
+
+
+def _quantiser(path: Path, count: int) -> Callable[[Tensor], Tensor]:
+    """Each codebook quantises what the earlier ones left over."""
+    state = read_torch_file(next(path.glob("*.pt")))
+    codebooks = [state[f"quantizer.vq.layers.{number}._codebook.embed"] for number in range(count)]
+
+    def codes_of(latent: Tensor) -> Tensor:
+        residual, codes = latent[0].T, []
+        for codebook in codebooks:
+            codes.append(torch.cdist(residual, codebook).argmin(1))
+            residual = residual - codebook[codes[-1]]
+        return torch.stack(codes)
+
+    return codes_of

@@ -14,10 +14,10 @@ from speechprobe.engine.job import Job
 from speechprobe.extract.loading import load
 from speechprobe.extract.models import Model
 from speechprobe.extract.step import Vectors, get_vectors
-from speechprobe.probing.fitted import Scaler
+from speechprobe.probing.fitted import Mix, Scaler
 from speechprobe.probing.folds import Fold
 from speechprobe.probing.labels import Labels
-from speechprobe.probing.mixing import Mix, learn_mix
+from speechprobe.probing.mixing import learn_mix
 from speechprobe.probing.ridge import Ridge
 from speechprobe.quality.agreement import statistics
 from speechprobe.quality.mos.heads import AttentionHead, RidgeHead
@@ -83,7 +83,9 @@ class Fitter:
         inputs = join(parts)
         ridge = Ridge(inputs, self.labels, fold, limited)
         fit, encoded = ridge.fit([0])[0], ridge.encode([0])
-        fitted = encoded.fitted(ridge.scaler, [fit.weight[None], fit.bias[None]], fit.validation_loss)
+        fitted = encoded.fitted(
+            ridge.scaler, [fit.weight[None], fit.bias[None]], fit.validation_loss, fit.validation_score
+        )
         head, validation = RidgeHead.of(fitted, self.settings.scale), fold.stopping.validation
         held_out = (fit.held_out * encoded.spread + encoded.offset)[0, 0, validation].cpu().numpy()
         return Fit(

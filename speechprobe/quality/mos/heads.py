@@ -10,7 +10,7 @@ from speechprobe.compute import TrainableLinear
 from speechprobe.probing.fitted import FittedProbes, Scaler
 from speechprobe.quality.mos.scale import Scale
 
-_HIDDEN, _HEADS, _DEPTH = 4096, 8, 4
+_HIDDEN, ATTENTION_HEADS, _DEPTH = 4096, 8, 4
 
 
 class AttentionHead(nn.Module):
@@ -19,7 +19,7 @@ class AttentionHead(nn.Module):
     def __init__(self, width: int, scale: Scale):
         super().__init__()
         self.scale = scale
-        inner = -(-width // _HEADS) * _HEADS
+        inner = -(-width // ATTENTION_HEADS) * ATTENTION_HEADS
         self.feed_forward = nn.Sequential(
             TrainableLinear(width, _HIDDEN), nn.ReLU(), nn.Dropout(0.1), TrainableLinear(_HIDDEN, inner)
         )
@@ -51,7 +51,7 @@ class _SelfAttention(nn.Module):
     def forward(self, states: Tensor, lengths: list[int]) -> Tensor:
         attended = []
         for clip in self.in_proj(states).split(lengths):
-            query, key, value = clip.view(1, len(clip), 3, _HEADS, -1).permute(2, 0, 3, 1, 4)
+            query, key, value = clip.view(1, len(clip), 3, ATTENTION_HEADS, -1).permute(2, 0, 3, 1, 4)
             heads = functional.scaled_dot_product_attention(query, key, value, dropout_p=0.2 if self.training else 0.0)
             attended.append(heads[0].transpose(0, 1).flatten(1))
         return self.out_proj(torch.cat(attended))

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from speechprobe.extract.encoder import Encoder
 from speechprobe.extract.pooling import coarse_frames, pool
-from speechprobe.probing.mixing import Mix
+from speechprobe.probing.fitted import Mix
 from speechprobe.probing.predictor import load_with_weights, save_with_weights
 from speechprobe.quality.mos.heads import HEADS
 from speechprobe.quality.mos.scale import Scale
@@ -68,6 +68,9 @@ class MosPredictor:
     def layers_in_words(self) -> str:
         names = [layer_mix.layers for layer_mix in self.layer_mixes]
         return " + ".join(layers[0] if len(layers) == 1 else f"{layers[0]}..{layers[-1]}" for layers in names)
+
+    def in_words(self) -> str:
+        return f"{self.layers_in_words()} with the {self.kind} head"
 
     def save(self, folder: Path) -> None:
         groups = {"head": self.head.state_dict()}

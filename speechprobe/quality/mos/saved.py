@@ -25,8 +25,6 @@ from speechprobe.storage.digest import file_digest
 from speechprobe.storage.output import OutputFolder
 from speechprobe.storage.shards import Entry
 
-HEARD_DIGITS = 12  # of the digest of each training clip, which a predictor keeps so that scoring can tell those clips
-
 
 class SavedPredictor:
     """A predictor's folder, checked against its models when it is made."""
@@ -35,7 +33,8 @@ class SavedPredictor:
         moved: Any = models if isinstance(models, list | tuple) else [models]
         self.folder = OutputFolder(folder).path.absolute()
         saved = MosPredictor.load(self.folder)
-        self.about, self.scale = dict(saved.about), saved.scale
+        self.about: dict[str, Any] = dict(saved.about) | {"reads": saved.in_words()}
+        self.scale = saved.scale
         self.heard = self.about.pop("heard").split()
         recorded = self.about["models"]
         if moved and len(moved) != len(recorded):
@@ -76,7 +75,7 @@ class SavedPredictor:
             release()
 
 
-def _load(folder: Path, checkpoints: tuple[Checkpoint, ...], device: str) -> tuple[MosPredictor, list[Encoder]]:
+def load_for_use(folder: Path, checkpoints: tuple[Checkpoint, ...], device: str) -> tuple[MosPredictor, list[Encoder]]:
     predictor = MosPredictor.load(folder, device)
     weights = predictor.tuned or [{}] * len(checkpoints)
     return predictor, [
@@ -88,7 +87,7 @@ def _rate(
     folder: Path, contents: tuple[str, ...], checkpoints: tuple[Checkpoint, ...], device: str | None, audio: Audio
 ) -> Entry:
     place = choose_device(device)
-    predictor, encoders = resident((contents, checkpoints), place, lambda: _load(folder, checkpoints, place))
+    predictor, encoders = resident((contents, checkpoints), place, lambda: load_for_use(folder, checkpoints, place))
     heard = AudioCache().hold(audio)
     score = predictor.rate(encoders, [heard.decode(encoder.rate)[0] for encoder in encoders])
     return Entry(float(check_finite("the prediction", np.array(score))))

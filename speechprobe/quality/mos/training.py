@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from speechprobe.errors import SpeechprobeError
+from speechprobe.errors import SpeechprobeError, is_out_of_memory
 from speechprobe.probing.folds import Holdout
 from speechprobe.progress import bar
 from speechprobe.quality.agreement import STATISTICS, statistics
@@ -70,7 +70,7 @@ class Trainer:
         self.network = nn.ModuleList([head, *encoders])
         self.history = History()
         self._best: dict[str, Tensor] = {}
-        self._saved_at = time.monotonic()
+        self._saved_at, self._clip_by_clip = time.monotonic(), False
         groups = [{"params": list(head.parameters()), "lr": schedule.head_rate}]
         groups += [{"params": list(encoder.parameters()), "lr": schedule.encoder_rate} for encoder in encoders]
         is_sgd = schedule.optimiser == "sgd"
@@ -119,15 +119,28 @@ class Trainer:
         return history
 
     def _step(self, clip: Clip, ratings: np.ndarray, rows: np.ndarray, scale: Scale) -> None:
+        """A batch that does not fit in the device's memory is taken a clip at a time, from then on."""
+        try:
+            self._gather_gradients(clip, ratings, rows, scale)
+        except RuntimeError as error:
+            if self._clip_by_clip or not is_out_of_memory(error):
+                raise
+            self._clip_by_clip = True
+        else:
+            self._optimiser.step()
+            return
+        self._step(clip, ratings, rows, scale)
+
+    def _gather_gradients(self, clip: Clip, ratings: np.ndarray, rows: np.ndarray, scale: Scale) -> None:
         torch.manual_seed(self.seed * 1_000_003 + self.history.step)
         self._optimiser.zero_grad()
-        predicted = self.head.train()([clip(row) for row in rows])
-        # In the units of a 1-5 scale, for which the learning rates are meant.
-        errors = (predicted - predicted.new_tensor(ratings[rows])) * 4 / (scale[1] - scale[0])
-        if not (loss := errors.square().mean()).isfinite():
-            raise SpeechprobeError(f"Training diverged at step {self.history.step}. Try another layer or protocol.")
-        loss.backward()
-        self._optimiser.step()
+        for part in rows[:, None] if self._clip_by_clip else [rows]:
+            predicted = self.head.train()([clip(row) for row in part])
+            # In the units of a 1-5 scale, for which the learning rates are meant.
+            errors = (predicted - predicted.new_tensor(ratings[part])) * 4 / (scale[1] - scale[0])
+            if not (loss := errors.square().sum() / len(rows)).isfinite():
+                raise SpeechprobeError(f"Training diverged at step {self.history.step}. Try another layer or protocol.")
+            loss.backward()
 
     def _validate(self, truth: np.ndarray, predicted: np.ndarray, rival_mse: float) -> None:
         history, schedule = self.history, self.schedule

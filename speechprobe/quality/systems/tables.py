@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from speechprobe.probing.verdict import LEVEL
+from speechprobe.probing.names import LEVEL
 from speechprobe.quality.agreement import agreement
 from speechprobe.quality.metrics.definition import Column
 from speechprobe.quality.systems import drift
@@ -91,16 +91,17 @@ class SystemTables:
 
     @cached_property
     def winners(self) -> pd.DataFrame:
-        """Natural speech is the anchor, and does not compete. ``ranked_by`` is the value that decided."""
+        """Natural speech is the anchor, and does not compete. ``ranked_by`` is the value that decided.
+
+        A metric without a direction has no winner. Nor has one that scores whole sets, since nothing could test it.
+        """
         table, rows = self.systems.set_index("system"), []
-        for column in self.columns:
-            merit = merits(table[column.name], column, self.natural)[~table["natural"]].dropna()
-            if len(merit) < 2:
+        for column in self._of_clips:
+            rivals = table.loc[~table["natural"], column.name].dropna()
+            if len(rivals) < 2 or not _SIGNS[column.better]:
                 continue
-            values, tied = table[column.name], list[str]()
-            if _SIGNS[column.better] and column.name not in self.of_sets:
-                merit, tied = self._ranking(column, list(merit.index))
-                values = merit * _SIGNS[column.better]
+            merit, tied = self._ranking(column, list(rivals.index))
+            values = merit * _SIGNS[column.better]
             winner = merit.idxmax()
             others = ";".join(name for name in tied if name != winner)
             mean, failures = table.loc[winner, [column.name, "failures"]]

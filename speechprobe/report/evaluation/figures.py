@@ -11,18 +11,20 @@ from speechprobe.quality.metrics.catalogue import metric_named
 from speechprobe.quality.metrics.definition import Column
 from speechprobe.quality.systems.tables import LENGTHS, merits
 from speechprobe.report.evaluation.tables import heading
-from speechprobe.report.style import INCHES, PaperFigure, Width, label_layers, legend_below, line_style, panels, styled
+from speechprobe.report.plots import Width
+from speechprobe.report.style import INCHES, PaperFigure, legend_below, line_style, panels, styled
 
 _NATURAL: dict[str, Any] = {"color": "0.45", "marker": "x", "linestyle": "--"}
 _POSITIONS = 10
 
 
 def shares(run: Mapping[str, Any], table: pd.DataFrame) -> pd.DataFrame:
-    """(metrics, systems), from 0 for the worst to 100 for the best. A metric with several columns shows its first."""
+    """(metrics, systems), from 0 for the worst to 100 for the best. Only metrics with a direction, each by its first column."""
     means, rows, seen = table.set_index("system"), {}, set()
     for name, better in run["columns"].items():
         merit, metric = merits(means[name], Column(name, better), run["natural"]), metric_named(name)
-        if merit.max() > merit.min() and (owner := metric.name if metric else name) not in seen:
+        owner = metric.name if metric else name
+        if better != "natural" and merit.max() > merit.min() and owner not in seen:
             rows[name] = 100 * (merit - merit.min()) / (merit.max() - merit.min())
             seen.add(owner)
     return pd.DataFrame(rows).T
@@ -38,13 +40,6 @@ def drift_curves(chunks: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         yield metric, by_clip.pivot_table("value", "position", "system", sort=False).sort_index()
 
 
-def distance_curves(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    if table.empty:
-        return
-    for model, rows in table.groupby("model", sort=False):
-        yield model, rows.pivot_table("energy", "layer", "system", sort=False)
-
-
 @styled
 def systems(run: Mapping[str, Any], table: pd.DataFrame, *, width: Width = "two") -> Figure:
     """Each metric's means and intervals."""
@@ -58,7 +53,7 @@ def systems(run: Mapping[str, Any], table: pd.DataFrame, *, width: Width = "two"
             if row["natural"]:
                 axes.axhline(row[metric], color=style["color"], linestyle="--", linewidth=0.5)
         axes.set(title=heading(run, metric), xticks=[], xlim=(-0.6, len(table) - 0.4))
-    legend_below(figure, handles)
+    _legend(run, figure, handles)
     return figure
 
 
@@ -73,7 +68,8 @@ def radar(run: Mapping[str, Any], table: pd.DataFrame, winners: pd.DataFrame, *,
     )
     handles = {}
     for name, style in _styles(run, table.columns).items():
-        label = name if style is _NATURAL else f"{name} (wins: {wins.get(name, 0)})"
+        shown = run["names"].get(name, name)
+        label = shown if style is _NATURAL else f"{shown} (wins: {wins.get(name, 0)})"
         (handles[label],) = axes.plot(angles, [*table[name], table[name].iloc[0]], **style)
     axes.set_xticks(angles[:-1], table.index)
     for angle, label in zip(angles, axes.get_xticklabels(), strict=False):
@@ -81,7 +77,7 @@ def radar(run: Mapping[str, Any], table: pd.DataFrame, winners: pd.DataFrame, *,
     axes.set(ylim=(-25, 105), yticks=[0, 50, 100], yticklabels=["worst", "", "best"], rlabel_position=180 / len(table))
     axes.grid(linewidth=0.4)
     axes.spines["polar"].set_visible(False)
-    legend_below(figure, handles)
+    _legend(run, figure, handles)
     return figure
 
 
@@ -103,7 +99,7 @@ def lengths(run: Mapping[str, Any], table: pd.DataFrame, groups: pd.DataFrame, *
             axes.set_ylim(extent.min() - margin, extent.max() + margin)
         axes.set_xticks(range(len(order)), order)
         axes.set(title=heading(run, metric), xlabel="characters")
-    legend_below(figure, handles)
+    _legend(run, figure, handles)
     return figure
 
 
@@ -115,18 +111,6 @@ def drift(run: Mapping[str, Any], table: pd.DataFrame, chunks: pd.DataFrame, *, 
     return figure
 
 
-@styled
-def distances(run: Mapping[str, Any], table: pd.DataFrame, found: pd.DataFrame, *, width: Width = "two") -> Figure:
-    curves = dict(distance_curves(found))
-    figure, grid = _curve_panels(
-        run, table, {model: by_system.reset_index(drop=True) for model, by_system in curves.items()}, width
-    )
-    for axes, by_system in zip(grid, curves.values(), strict=True):
-        label_layers(axes, list(by_system.index), INCHES[width] / axes.get_gridspec().ncols - 0.5)
-        axes.set(xlabel="layer", ylabel="energy distance to natural speech")
-    return figure
-
-
 def _curve_panels(
     run: Mapping[str, Any], table: pd.DataFrame, curves: Mapping[str, pd.DataFrame], width: Width
 ) -> tuple[Figure, list[Any]]:
@@ -135,9 +119,13 @@ def _curve_panels(
     for axes, (title, by_system) in zip(grid, curves.items(), strict=True):
         handles |= {name: axes.plot(by_system[name].dropna(), **styles[name])[0] for name in by_system}
         axes.set_title(title)
-    legend_below(figure, handles)
+    _legend(run, figure, handles)
     return figure, grid
 
 
 def _styles(run: Mapping[str, Any], names: Any) -> dict[str, dict[str, Any]]:
     return {name: _NATURAL if name == run["natural"] else line_style(number) for number, name in enumerate(names)}
+
+
+def _legend(run: Mapping[str, Any], figure: Figure, handles: Mapping[str, Any]) -> None:
+    legend_below(figure, {run["names"].get(name, name): handle for name, handle in handles.items()})

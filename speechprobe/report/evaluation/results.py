@@ -1,20 +1,22 @@
 """`Evaluation`: what `evaluate` found, and its page."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from speechprobe.errors import listed
 from speechprobe.quality.metrics.definition import Column
 from speechprobe.quality.systems.tables import merits
-from speechprobe.report import page
-from speechprobe.report.base import Report, empty_table
+from speechprobe.report.base import Picture, Report, charts_named, empty_table
+from speechprobe.report.charts import Chart, plain, titled, with_errors
 from speechprobe.report.evaluation import figures as drawn
 from speechprobe.report.evaluation import tables as sheets
+from speechprobe.report.glossary import metric_meaning, terms
+from speechprobe.report.page import Section, skipped_section
+from speechprobe.report.plots import Line, Panel, Plot
 from speechprobe.report.sheet import Sheet, bounded
 
 
@@ -22,8 +24,10 @@ from speechprobe.report.sheet import Sheet, bounded
 class Evaluation(Report):
     """The tables are described in docs/evaluation.md. One that does not apply is empty."""
 
+    TITLE: ClassVar = "Evaluation of speech systems"
     TEXT_COLUMNS: ClassVar = """
         system sentence speaker language text failure transcript metric against better length statistic level model layer
+        audio_path
     """.split()
     BLANK_COLUMNS: ClassVar = ["tied_with"]
 
@@ -40,44 +44,67 @@ class Evaluation(Report):
     def tables(self) -> list[Sheet]:
         return [sheet for section in self._sheets().values() for sheet in section]
 
-    def figures(self) -> Iterator[tuple[str, Callable[..., Figure]]]:
-        yield "systems", partial(drawn.systems, self.run, self.systems)
-        if len(shares := drawn.shares(self.run, self.systems)) > 2:
-            yield "radar", partial(drawn.radar, self.run, shares, self.winners)
+    def pictures(self) -> dict[str, Picture]:
+        run = {key: self.run.get(key) for key in ("columns", "natural")} | {"names": self.run.get("names", {})}
+        pictures: dict[str, Picture] = {"systems": partial(drawn.systems, run, self.systems)}
+        if len(shares := drawn.shares(run, self.systems)) > 2:
+            pictures["radar"] = partial(drawn.radar, run, shares, self.winners)
         if len(self.lengths) and self.lengths["length"].nunique() > 1:
-            yield "lengths", partial(drawn.lengths, self.run, self.systems, self.lengths)
+            pictures["lengths"] = partial(drawn.lengths, run, self.systems, self.lengths)
         if len(self.chunks):
-            yield "drift", partial(drawn.drift, self.run, self.systems, self.chunks)
+            pictures["drift"] = partial(drawn.drift, run, self.systems, self.chunks)
         if len(self.distances):
-            yield "distances", partial(drawn.distances, self.run, self.systems, self.distances)
+            pictures["distances"] = self._distance_plot()
+        return pictures
 
-    def html(self) -> str:
+    def sections(self, pictures: Mapping[str, Picture]) -> list[Section]:
         charts = {
             "Systems": self._system_charts(),
             "Winners": self._radar_chart(),
             "Long-form consistency": [
-                _curves(metric, "position in the clip", "chunk's value", curves)
-                for metric, curves in drawn.drift_curves(self.chunks)
+                _drift_chart(metric, curves) for metric, curves in drawn.drift_curves(self.chunks)
             ],
-            "Distance to natural speech": [
-                _curves(model, "layer", "energy distance", curves)
-                for model, curves in drawn.distance_curves(self.distances)
-            ],
+            "Distance to natural speech": charts_named(pictures, "distances"),
+        }
+        explained = {
+            "Winners": terms("tied"),
+            "Differences": terms("p"),
+            "Agreement with listeners": terms("LCC", "SRCC", "by utterance, by system"),
+            "Long-form consistency": terms("slope"),
+            "Distance to natural speech": terms("energy distance", "layers"),
         }
         sections = [
-            page.Section(title, sheets=tables, charts=charts.get(title, ()))
+            Section(
+                title,
+                [],
+                tables,
+                charts.get(title, ()),
+                explained.get(title, {}),
+                folded=title == "Worst clips",
+                choice="Show",
+            )
             for title, tables in self._sheets().items()
             if tables
         ]
-        findings = page.Section("Findings", [*self.lines(), *self.run["notes"]])
-        return page.render(
-            "Evaluation of speech systems", [findings, *sections, page.skipped_section(self.skipped)], self.runs
+        metrics = {name: metric_meaning(name, better) for name, better in self.run["columns"].items()}
+        findings = Section(
+            "Findings", [*self.lines(), *self.run["notes"]], terms=metrics | terms("[low, high]", "failures")
         )
+        return [findings, *sections, skipped_section(self.skipped)]
+
+    def _distance_plot(self) -> Plot:
+        systems, panels = list(self.systems["system"]), []
+        for model, rows in self.distances.groupby("model", sort=False):
+            by_system = rows.groupby("system", sort=False)
+            lines = [Line.of(self.name_of(name), model, systems.index(name), own, "energy") for name, own in by_system]
+            panels.append(Panel(self.name_of(model), "energy distance to natural speech", lines))
+        return Plot(panels, self.depth_axis(self.distances))
 
     def _sheets(self) -> dict[str, list[Sheet]]:
         return {
             "Systems": [sheets.systems(self.run, self.systems, self.winners)],
             "Winners": sheets.winners(self.winners),
+            "Worst clips": sheets.worst_clips(self.run, self.utterances),
             "Differences": sheets.differences(self.run, self.comparisons),
             "Agreement with listeners": sheets.listeners(self.listeners),
             "Length groups": sheets.lengths(self.run, self.lengths),
@@ -106,8 +133,7 @@ class Evaluation(Report):
         for metric in self.run["columns"]:
             if metric in winners.index:
                 winner, ties = winners.loc[metric, ["system", "tied_with"]]
-                word = "nearest to natural" if self.run["columns"][metric] == "natural" else "best"
-                line = f"{word} is {winner}, {_value(table.loc[winner], metric)}"
+                line = f"best is {winner}, {_value(table.loc[winner], metric)}"
                 if ties:
                     line += f"; not clearly ahead of {listed(ties.split(';'))}"
             else:
@@ -131,35 +157,25 @@ class Evaluation(Report):
         merit = merits(table[metric], Column(metric, self.run["columns"][metric]), self.run["natural"])
         return list(table.index[(merit > merit[winner]) & ~table["natural"]])
 
-    def _system_charts(self) -> list[dict[str, Any]]:
-        """One chart, with a menu of the metrics."""
-        table, metrics = self.systems, list(self.run["columns"])
-        traces = [
-            {"x": page.plain(table["system"]), "mode": "markers", "name": metric, "visible": metric == metrics[0]}
-            | page.with_errors(*(table.get(metric + end, table[metric]) for end in ("", "_low", "_high")))
-            for metric in metrics
-        ]
-        buttons = [
-            {"label": metric, "method": "restyle", "args": [{"visible": [m == metric for m in metrics]}]}
-            for metric in metrics
-        ]
-        menu = {"buttons": buttons, "x": 0, "xanchor": "left", "y": 1.18}
-        return [{"data": traces, "layout": {"updatemenus": [menu], "xaxis": {"type": "category"}, "showlegend": False}}]
+    def _system_charts(self) -> list[Chart]:
+        table, charts = self.systems, []
+        for metric in self.run["columns"]:
+            points = with_errors(*(table.get(metric + end, table[metric]) for end in ("", "_low", "_high")))
+            layout = titled("", sheets.heading(self.run, metric)) | {"xaxis": {"type": "category"}, "showlegend": False}
+            trace = {"x": list(map(self.name_of, table["system"])), "mode": "markers", "name": metric, **points}
+            charts.append(Chart(metric, "systems", [trace], layout, "no clip has a value"))
+        return charts
 
-    def _radar_chart(self) -> list[dict[str, Any]]:
+    def _radar_chart(self) -> list[Chart]:
         if len(shares := drawn.shares(self.run, self.systems)) < 3:
             return []
         closed = pd.concat([shares, shares.head(1)])
         traces = [
-            {"type": "scatterpolar", "theta": page.plain(closed.index), "r": page.plain(closed[name]), "name": name}
+            {"type": "scatterpolar", "theta": plain(closed.index), "r": plain(closed[name]), "name": name}
             for name in closed
         ]
-        layout = {
-            "title": {"text": "From the worst (0) to the best (100)"},
-            "polar": {"radialaxis": {"range": [-25, 100]}},
-            "height": 520,
-        }
-        return [{"data": traces, "layout": layout}]
+        layout = {"polar": {"radialaxis": {"range": [-25, 100]}}, "height": 460}
+        return [Chart("Each metric from the worst system (0) to the best (100)", "radar", traces, layout)]
 
 
 def _value(row: pd.Series, metric: str) -> str:
@@ -168,9 +184,8 @@ def _value(row: pd.Series, metric: str) -> str:
     )
 
 
-def _curves(title: str, across: str, up: str, curves: pd.DataFrame) -> dict[str, Any]:
+def _drift_chart(metric: str, curves: pd.DataFrame) -> Chart:
     traces = [
-        {"x": page.plain(curves.index), "y": page.plain(curves[name]), "name": name, "connectgaps": True}
-        for name in curves
+        {"x": plain(curves.index), "y": plain(curves[name]), "name": name, "connectgaps": True} for name in curves
     ]
-    return page.chart(title, across, up, traces)
+    return Chart(f"{metric} through the clip", "drift", traces, titled("position in the clip", metric))

@@ -1,13 +1,15 @@
 """An evaluation's tables for people to read. Those that may not apply come in a list."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from speechprobe.probing.verdict import LEVEL
+from speechprobe.probing.names import LEVEL
 from speechprobe.report.sheet import Cell, Sheet, bounded, number
 
+_WORST, _MOST_LETTERS = 5, 160
 _ARROWS = {"higher": " ↑", "lower": " ↓", "natural": ""}
 _DRIFT_NAMES = {"first_to_last": "first to last", "natural_slope": "natural slope", "offset": "offset from natural"}
 
@@ -37,8 +39,14 @@ def systems(run: Mapping[str, Any], table: pd.DataFrame, best: pd.DataFrame) -> 
     caption = f"Means with 95% intervals from resampling each {run['resampled']}, without failed clips. "
     caption += "Bold: the best on the sentences that all share, with failures counted against a system"
     if run["natural"]:
-        caption += f", or without an arrow the nearest to {run['natural']}. †: rated above natural speech"
-    return Sheet("systems", caption + ".", ["metric", *table["system"]], rows, table)
+        caption += ". †: rated above natural speech"
+    return Sheet(
+        "systems",
+        caption + ".",
+        ["metric", *(run.get("names", {}).get(name, name) for name in table["system"])],
+        rows,
+        table,
+    )
 
 
 def winners(table: pd.DataFrame) -> list[Sheet]:
@@ -63,6 +71,32 @@ def winners(table: pd.DataFrame) -> list[Sheet]:
         if rows
         else []
     )
+
+
+def worst_clips(run: Mapping[str, Any], clips: pd.DataFrame) -> list[Sheet]:
+    """For each metric that has a direction, each system's worst clips."""
+    sheets, heard = [], clips[clips["failure"].isna() & (clips["system"] != run["natural"])]
+    for metric, better in run["columns"].items():
+        if better == "natural" or metric not in heard or heard[metric].isna().all():
+            continue
+        ordered = heard.dropna(subset=metric).sort_values(metric, ascending=better == "higher", kind="stable")
+        worst = pd.concat(ordered[ordered["system"] == system].head(_WORST) for system in heard["system"].unique())
+        texts = ["text", *(["transcript"] if metric in ("wer", "cer") else [])]
+        texts = [column for column in texts if column in worst and worst[column].notna().any()]
+        rows = []
+        for clip in worst.fillna(dict.fromkeys(texts, "")).to_dict("records"):
+            audio = (
+                (clip["audio_path"], clip["audio_start"], clip["audio_end"])
+                if pd.notna(clip.get("audio_path"))
+                else None
+            )
+            words = (Cell(textwrap.shorten(clip[column], _MOST_LETTERS, placeholder="…")) for column in texts)
+            value = Cell(number(clip[metric], decimals(clip[metric])))
+            rows.append([Cell(clip["system"]), Cell(str(clip["id"]), audio=audio), *words, value])
+        caption = f"Each system's {_WORST} worst clips by {metric}."
+        header, data = ["system", "clip", *texts, heading(run, metric)], worst[["system", "id", *texts, metric]]
+        sheets.append(Sheet(f"worst_{metric}", caption, header, rows, data, len(header) - 1))
+    return sheets
 
 
 def differences(run: Mapping[str, Any], comparisons: pd.DataFrame) -> list[Sheet]:

@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from speechprobe.probing.names import BEST
-from speechprobe.probing.verdict import LEVEL
+from speechprobe.probing.names import BEST, LEVEL
 from speechprobe.report.probing.data import METRIC_NAMES, ProbingTables
 from speechprobe.report.sheet import Cell, Sheet, bounded, number, p_value
 
@@ -19,7 +18,8 @@ def comparison_tables(results: ProbingTables) -> list[Sheet]:
     for corpus, tests in table.groupby("corpus", sort=False):
         rows = []
         for _, test in tests.iterrows():
-            names = test["target"], METRIC_NAMES[test["metric"]], test["model"], test["against"]
+            target, model, against = map(results.name_of, test[["target", "model", "against"]])
+            names = target, METRIC_NAMES[test["metric"]], model, against
             scores = number(test["score"], 3), number(test["score_against"], 3)
             rows.append([*map(Cell, (*names, *scores)), *_test_cells(test)])
         caption = f"Model A against model B on {corpus}, on the same held-out utterances. {_TESTS}"
@@ -38,7 +38,12 @@ def subgroup_tables(results: ProbingTables) -> list[Sheet]:
     for (corpus, by), tests in results.subgroup_differences.groupby(["corpus", "by"], sort=False):
         rows = []
         for _, test in tests.iterrows():
-            cells = [test["model"], test["target"], METRIC_NAMES[test["metric"]], test["subgroup"], test["against"]]
+            cells = [
+                *map(results.name_of, test[["model", "target"]]),
+                METRIC_NAMES[test["metric"]],
+                test["subgroup"],
+                test["against"],
+            ]
             for subgroup in (test["subgroup"], test["against"]):
                 score = scores.loc[corpus, by, test["model"], test["target"], subgroup]
                 cells.append(bounded(score["score"], score["score_low"], score["score_high"]))
@@ -65,11 +70,10 @@ def confusion_tables(results: ProbingTables) -> list[Sheet]:
             [Cell(true), *(Cell(str(row[name]), name == true) for name in classes)] for true, row in counts.iterrows()
         ]
         caption = (
-            f"{target} in {corpus}, from {model} at {layer}: held-out counts, by true class (rows) and predicted class."
+            f"{results.name_of(target)} in {corpus}, from {results.name_of(model)} at {layer}: held-out counts, by true "
+            "class (rows) and predicted class."
         )
-        sheets.append(
-            Sheet(f"confusion_{results.short_name(model)}_{target}", caption, ["true", *classes], rows, cells)
-        )
+        sheets.append(Sheet(f"confusion_{model.rpartition('/')[2]}_{target}", caption, ["true", *classes], rows, cells))
     return sheets
 
 

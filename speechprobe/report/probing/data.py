@@ -1,8 +1,8 @@
 """The tables of `run`, `select` and `compare`, and the views of them that findings, figures and pages are made from."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,13 +13,13 @@ from speechprobe.probing.names import BASELINE, BOUNDS
 from speechprobe.report.base import ResultTables, empty_table
 
 METRIC_NAMES = {"r2": "R²", "accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "spearman": "Spearman"}
-_HUB_OWNER = re.compile(r"^[\w.-]+/(?=[\w.@-]+$)")
 
 
 class Curve(NamedTuple):
-    """One model's rows on one corpus: a line in a figure."""
+    """One model's rows on one corpus: a line in a figure. ``label`` is what it is called, and ``key`` names its files."""
 
     label: str
+    key: str
     corpus: str
     model: str
     rows: pd.DataFrame
@@ -33,7 +33,7 @@ class ProbingTables(ResultTables):
     FILE_NAMES: ClassVar = {"table": "results.csv"}
     BLANK_COLUMNS: ClassVar = """
         corpus model layer target family probe flag metric tied_layers best_baseline kind model_a layer_a model_b layer_b
-        matched_by split against true predicted by subgroup
+        matched_by reason study split against true predicted by subgroup
     """.split()
 
     table: pd.DataFrame = empty_table()
@@ -44,26 +44,35 @@ class ProbingTables(ResultTables):
     confusion: pd.DataFrame = empty_table()
     subgroups: pd.DataFrame = empty_table()
     subgroup_differences: pd.DataFrame = empty_table()
+    learning_curve: pd.DataFrame = empty_table()
+    offsets: pd.DataFrame = empty_table()
+    layer_statistics: pd.DataFrame = empty_table()
 
     @property
     def families(self) -> list[str]:
         return list(dict.fromkeys(self.table.get("family", ())))
 
-    def curves(self) -> Iterator[Curve]:
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """``table``, with each row's own metric as ``score``."""
+        return self.table if self.table.empty else with_scores(self.table)
+
+    @cached_property
+    def curves(self) -> list[Curve]:
         if self.table.empty:
-            return
-        rows = self.table[~self.table["model"].str.startswith(BASELINE)]
+            return []
+        rows, curves = self.scores[~self.table["model"].str.startswith(BASELINE)], []
         varying = [column for column in ("corpus", "model") if rows[column].nunique() > 1] or ["model"]
+        unnamed = replace(self, runs=[run | {"names": {}} for run in self.runs])
         for (corpus, model), scores in rows.groupby(["corpus", "model"], sort=False):
             best = self.best_layers[(self.best_layers["corpus"] == corpus) & (self.best_layers["model"] == model)]
-            names = {"corpus": corpus, "model": self.short_name(model)}
-            yield Curve(", ".join(names[column] for column in varying), corpus, model, scores, best.set_index("target"))
+            names = [{"corpus": corpus, "model": model}[column] for column in varying]
+            label, key = (", ".join(map(results.name_of, names)) for results in (self, unnamed))
+            curves.append(Curve(label, key, corpus, model, scores, best.set_index("target")))
+        return curves
 
-    def short_name(self, model: str) -> str:
-        """A hub id without its owner, where that still tells the models apart."""
-        names = {entry["name"] for run in self.runs for entry in run.get("models", [])}
-        shortened = [_HUB_OWNER.sub("", name) for name in (model, *names - {model})]
-        return shortened[0] if shortened.count(shortened[0]) == 1 else model
+    def place_of(self, curve: Curve) -> str:
+        return f"{self.name_of(curve.model)} on {self.name_of(curve.corpus)}"
 
     def only(self, models: Sequence[str] | None = None, targets: Sequence[str] | None = None) -> Self:
         """The same results for some models, and some targets or families."""
@@ -98,14 +107,6 @@ def with_metric(target: str, metric: str) -> str:
     return target if metric == "r2" else f"{target} ({METRIC_NAMES[metric]})"
 
 
-def layer_order(sequences: Sequence[Sequence[str]]) -> list[str]:
-    """One axis for several models: shared names coincide, and each model keeps its order where it can."""
-    order: list[str] = []
-    for names in sequences:
-        shared = [order.index(name) for name in names if name in order]
-        position = shared[0] if shared else len(order)
-        for name in dict.fromkeys(names):
-            if name not in order:
-                order.insert(position, name)
-            position = order.index(name) + 1
-    return order
+def metrics_in(rows: pd.DataFrame) -> str:
+    """Such as "R² or accuracy"."""
+    return " or ".join(METRIC_NAMES[metric] for metric in rows["metric"].unique())

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import pandas as pd
 
 from speechprobe.errors import listed, plural
-from speechprobe.probing.names import BASELINE
-from speechprobe.probing.verdict import LEVEL
+from speechprobe.probing.names import BASELINE, LEVEL
 from speechprobe.report.probing.data import METRIC_NAMES, Curve, ProbingTables
 from speechprobe.report.sheet import Cell, Sheet, bounded, number, p_value
-from speechprobe.report.summary import not_clearly_better, run_line
+from speechprobe.report.summary import not_clearly_better
 
 
 def layer_ranges(chosen: Sequence[str], order: Sequence[str]) -> str:
@@ -19,82 +19,95 @@ def layer_ranges(chosen: Sequence[str], order: Sequence[str]) -> str:
     return ", ".join(f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(run) for run in runs)
 
 
-def family_lines(curve: Curve) -> list[str]:
+def family_lines(results: ProbingTables, curve: Curve) -> list[str]:
     """For each family, the layer with the least validation loss over the targets that the model reads."""
     lines, order = [], list(curve.rows["layer"].unique())
     for family, best in curve.best.groupby("family", sort=False):
         read = best[best["flag"] == ""]
         if len(best) == 1:
-            lines.append(f"{best.index[0]}: {_recommendation(best.iloc[0], order)}")
+            lines.append(f"{results.name_of(best.index[0])}: {_recommendation(best.iloc[0], order)}")
         elif read.empty:
-            lines.append(f"{family}: no layer reads any of its {len(best)} targets better than the baselines")
+            lines.append(f"{family}: no layer clearly reads any of its {len(best)} targets better than the baselines")
         else:
             rows = curve.rows[curve.rows["target"].isin(read.index)]
             layer = rows.groupby("layer", sort=False)["validation_loss"].mean().idxmin()
             top = read.loc[read["layer_score"].idxmax()]
             lines.append(
                 f"{family}: {len(read)} of {len(best)} targets read ({read['beats_baselines'].sum()} clearly above every "
-                f"baseline), best overall at {layer}; clearest is {top.name} at {top['layer']}, {_score(top, 'layer_score')}"
+                f"baseline), best overall at {layer}; clearest is {results.name_of(top.name)} at "
+                f"{top['layer']}, {score_in_words(top, 'layer_score')}"
             )
     return lines
 
 
 def _recommendation(best: pd.Series, order: Sequence[str]) -> str:
     if pd.isna(best["score"]):
-        return best["flag"]
-    procedure = f"With the layer chosen afresh in each fold, {_score(best, 'score')}"
+        return f"not scored: {best['reason']}."
+    procedure = f"With the layer chosen afresh in each fold, {score_in_words(best, 'score')}"
     if best["flag"]:
-        return (
-            f"{best['flag']}. {procedure}; the {best['best_baseline']} baseline has {number(best['baseline_score'])}."
-        )
-    line = f"use {best['layer']}, {_score(best, 'layer_score')}"
+        return f"no layer is recommended: {best['reason']}. {procedure}."
+    line = f"use {best['layer']}, {score_in_words(best, 'layer_score')}"
     if best["tied_layers"]:
         line += f", tied with {layer_ranges(best['tied_layers'].split(';'), order)}"
     return f"{line}. {procedure}. {not_clearly_better(best['matched_by'].split(';'))}".strip()
 
 
-def _score(row: pd.Series, column: str) -> str:
+def score_in_words(row: Any, column: str) -> str:
     return f"{METRIC_NAMES[row['metric']]} {bounded(row[column], row[f'{column}_low'], row[f'{column}_high'])}"
 
 
-def best_layer_sheet(curve: Curve) -> Sheet:
+def best_layer_sheet(results: ProbingTables, curve: Curve) -> Sheet:
     order, rows = list(curve.rows["layer"].unique()), []
-    for target, best in curve.best.iterrows():
-        beats = "yes" if best["beats_baselines"] else f"not clearly: {best['matched_by'].replace(';', ', ')}"
+    for target, best in zip(curve.best.index, curve.best.to_dict("records"), strict=True):
+        rival = "guessing" if best["best_baseline"] == "mean" else best["best_baseline"]
+        beats = (
+            "yes"
+            if best["beats_baselines"]
+            else f"not clearly: {best['matched_by'].replace('mean', 'guessing').replace(';', ', ')}"
+        )
         cells = [
             layer_ranges(best["tied_layers"].split(";"), order),
-            _score(best, "layer_score") if best["layer"] else "",
-            _score(best, "score") if pd.notna(best["score"]) else "",
-            f"{best['best_baseline']} {number(best['baseline_score'])}",
             "" if best["flag"] else beats,
+            score_in_words(best, "layer_score") if best["layer"] else "",
+            score_in_words(best, "score") if pd.notna(best["score"]) else "",
+            f"{rival} {number(best['baseline_score'])}",
         ]
-        layer = Cell(best["layer"] or f"none: {best['flag']}", bool(best["layer"]))
-        rows.append([Cell(str(target)), Cell(best["family"]), layer, *map(Cell, cells)])
-    header = ["target", "family", "layer to use", "tied with", "that layer's score [95%]"]
-    header += ["score with the layer chosen in each fold [95%]", "strongest baseline", "beats the baselines"]
-    return Sheet(f"best_{curve.label}", f"{curve.model} on {curve.corpus}", header, rows, curve.best, labels=4)
+        layer = Cell(best["layer"] or f"none: {best['reason']}", bool(best["layer"]))
+        rows.append([Cell(results.name_of(target)), layer, *map(Cell, cells)])
+    header = [
+        "target",
+        "layer to use",
+        "tied with",
+        "beats the baselines",
+        "that layer's score",
+        "score to publish",
+        "strongest baseline",
+    ]
+    caption = (
+        f"The layer to use for each target, with {results.place_of(curve)}. Scores are held out, with 95% intervals."
+    )
+    return Sheet(f"best_{curve.key}", caption, header, rows, curve.best.reset_index(), labels=4)
 
 
-def selection_lines(results: ProbingTables) -> list[str]:
-    if results.layers.empty:
+def offset_lines(results: ProbingTables) -> list[str]:
+    if results.offsets.empty:
         return []
-    lines = []
-    for (corpus, model, target), rows in results.layers.groupby(["corpus", "model", "target"], sort=False):
-        saved, last = rows[rows["saved"]].iloc[0], rows[rows["kind"] == "layer"].iloc[-1]
-        procedure = rows[rows["kind"].isin(["best", "procedure"])].iloc[-1]
-        choice = "the weighted sum of layers" if saved["kind"] == "weighted" else saved["layer"]
-        is_chance = saved["flag"] and "mean" in saved["matched_by"].split(";")
-        verdict = f"{saved['flag']}, so do not rely on the saved predictor; it uses" if is_chance else "use"
-        sentences = [
-            f"{target} in {corpus}, with {model}: {verdict} {choice}, {_score(saved, 'score')}.",
-            f"With that choice made afresh in each fold, {_score(procedure, 'score')}.",
-        ]
-        if last["layer"] != saved["layer"]:
-            sentences.append(f"The last layer scores {number(last['score'])}.")
-        scores = rows.set_index(rows["layer"].str.removeprefix(BASELINE))["score"]
-        sentences.append(not_clearly_better(saved["matched_by"].split(";"), scores))
-        lines.append(" ".join(sentences).strip())
+    lines, table = [], results.offsets
+    for (target, model), rows in table[~table["model"].str.startswith(BASELINE)].groupby(
+        ["target", "model"], sort=False
+    ):
+        top = rows.loc[rows["score"].idxmax()]
+        ends = rows[rows["layer"] == top["layer"]].iloc[[0, -1]]
+        at_ends = " and ".join(f"{number(row.score)} at {_ms(row.offset_ms)}" for row in ends.itertuples())
+        lines.append(
+            f"{results.name_of(target)} from single frames of {results.name_of(model)}: the highest score is at "
+            f"{top['layer']}, {_ms(top['offset_ms'])} from the onset, {score_in_words(top, 'score')}. That layer has {at_ends}."
+        )
     return lines
+
+
+def _ms(offset: float) -> str:
+    return f"{number(offset, 0, signed=bool(offset))} ms"
 
 
 def comparison_lines(results: ProbingTables) -> list[str]:
@@ -102,8 +115,11 @@ def comparison_lines(results: ProbingTables) -> list[str]:
         return []
     lines = []
     for (first, second), rows in results.comparisons.groupby(["model", "against"], sort=False):
+        first, second = results.name_of(first), results.name_of(second)
         if len(rows) == 1:
-            lines.append(f"{rows['target'].item()}: {first} minus {second} is {_difference(rows.iloc[0])}.")
+            lines.append(
+                f"{results.name_of(rows['target'].item())}: {first} minus {second} is {_difference(rows.iloc[0])}."
+            )
             continue
         clear = rows[rows["p"] < LEVEL]
         ahead, behind = (clear["difference"] > 0).sum(), (clear["difference"] < 0).sum()
@@ -118,11 +134,11 @@ def subgroup_lines(results: ProbingTables) -> list[str]:
         return []
     lines = []
     for (model, by), rows in results.subgroup_differences.groupby(["model", "by"], sort=False):
-        clear = rows[rows["p"] < LEVEL]
+        model, clear = results.name_of(model), rows[rows["p"] < LEVEL]
         if len(rows) == 1:
             row = rows.iloc[0]
             pair = f"{row['subgroup']} minus {row['against']}"
-            lines.append(f"{row['target']} with {model}, by {by}: {pair} is {_difference(row)}.")
+            lines.append(f"{results.name_of(row['target'])} with {model}, by {by}: {pair} is {_difference(row)}.")
         else:
             targets = f" (in {listed(clear['target'].unique(), 4)})" if len(clear) else ""
             lines.append(f"{model}, by {by}: {len(clear)} of {len(rows)} differences are clear{targets}.")
@@ -145,17 +161,27 @@ def similarity_lines(results: ProbingTables) -> list[str]:
         others = rows[(rows["layer_a"] != rows["layer_b"]) | (first != second)].dropna(subset="cka")
         if len(others):
             top = others.loc[others["cka"].idxmax()]
-            lines.append(f"{first} {top['layer_a']} is most like {second} {top['layer_b']}: CKA {number(top['cka'])}")
+            pair = f"{results.name_of(first)} {top['layer_a']} is most like {results.name_of(second)} {top['layer_b']}"
+            lines.append(f"{pair}: CKA {number(top['cka'])}")
     return lines
 
 
-def summary(results: ProbingTables) -> list[str]:
-    lines = list(dict.fromkeys(map(run_line, results.runs)))
-    for curve in results.curves():
-        lines += [curve.label, *(f"  {line}" for line in family_lines(curve))]
-    return lines + other_lines(results)
+def statistics_lines(results: ProbingTables) -> list[str]:
+    if results.layer_statistics.empty:
+        return []
+    lines, kinds = [], {"cca_mel": "mel bands", "cca_phone": "phones", "cca_word": "words"}
+    for model, rows in results.layer_statistics.set_index("layer").groupby("model", sort=False):
+        peaks = [
+            f"{kind} at {rows[c].idxmax()} ({number(rows[c].max())})"
+            for c, kind in kinds.items()
+            if rows[c].notna().any()
+        ]
+        if peaks:
+            lines.append(f"{results.name_of(model)} is most like {', '.join(peaks)}, by PWCCA.")
+    return lines
 
 
 def other_lines(results: ProbingTables) -> list[str]:
-    """All the findings that are not about one model's layers in `run`."""
-    return selection_lines(results) + comparison_lines(results) + subgroup_lines(results) + similarity_lines(results)
+    """The findings that are about neither one model's layers in `run` nor the choice of `select`."""
+    kinds = comparison_lines, subgroup_lines, offset_lines, similarity_lines, statistics_lines
+    return [line for lines_of in kinds for line in lines_of(results)]

@@ -1,29 +1,28 @@
 """`Results`: what ``run``, ``select`` and ``compare`` find, in memory and in their folders."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import pandas as pd
 
 from speechprobe.errors import InputError
 from speechprobe.probing.names import BASELINE, BOUNDS
-from speechprobe.report.base import Report
-from speechprobe.report.probing import findings, page
+from speechprobe.report.base import Picture, Report
+from speechprobe.report.page import Section, render_sections, skipped_section
+from speechprobe.report.probing import findings, page, plots, selection
 from speechprobe.report.probing.data import ProbingTables, with_scores
-from speechprobe.report.probing.figures import all_figures
 from speechprobe.report.probing.tables import all_tables
 from speechprobe.report.sheet import Sheet
+from speechprobe.report.summary import run_line
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from speechprobe.probing.predictions import Predictions
 
 # The columns that tell a table's rows apart.
 _IDENTITIES = """
-    corpus model layer target model_a layer_a model_b layer_b against true predicted by subgroup id stage reason
+    corpus model layer target model_a layer_a model_b layer_b against true predicted by subgroup offset_ms study share
 """.split()
 AnyResults = TypeVar("AnyResults", bound="Results")
 PREDICTIONS = "predictions.parquet"
@@ -32,6 +31,8 @@ PREDICTIONS = "predictions.parquet"
 @dataclass(frozen=True, eq=False, repr=False)
 class Results(ProbingTables, Report):
     """The tables of docs/formats.md, with every held-out prediction. It shows its findings when it is printed."""
+
+    TITLE: ClassVar = "What each layer knows"
 
     held_out: "Predictions | Path | None" = None
 
@@ -55,17 +56,20 @@ class Results(ProbingTables, Report):
     def tables(self) -> list[Sheet]:
         return all_tables(self)
 
-    def figures(self) -> Iterator[tuple[str, Callable[..., "Figure"]]]:
-        return all_figures(replace(self, held_out=None))  # figures are drawn in other processes, which need no more
+    def pictures(self) -> dict[str, Picture]:
+        return plots.all_pictures(self)
 
-    def html(self) -> str:
-        return page.whole_page(self)
+    def sections(self, pictures: Mapping[str, Picture]) -> list[Section]:
+        return page.all_sections(self, pictures)
 
     def lines(self) -> list[str]:
-        return findings.summary(self)
+        lines = list(dict.fromkeys(map(run_line, self.runs)))
+        for curve in self.curves:
+            lines += [curve.label, *(f"  {line}" for line in findings.family_lines(self, curve))]
+        return lines + selection.lines(self) + findings.other_lines(self)
 
     def _repr_html_(self) -> str:
-        return page.notebook_view(self)
+        return render_sections([*page.finding_sections(self), skipped_section(self.skipped)])
 
     def _repr_markdown_(self) -> None:
         return None
@@ -82,6 +86,9 @@ def _with_later_columns(results: AnyResults) -> AnyResults:
         best = best.join(of_layers, keys).assign(matched_by=best["best_baseline"].where(~best["beats_baselines"], ""))
     if len(layers) and "matched_by" not in layers:
         layers = layers.assign(matched_by=layers["flag"].where(layers["flag"] == "", "mean"))
+    if len(layers) and "study" not in layers:
+        layers = layers.assign(study=layers["model"])
+    best, layers = (t.assign(reason=t["flag"]) if len(t) and "reason" not in t else t for t in (best, layers))
     return replace(results, table=table, best_layers=best, layers=layers)
 
 
@@ -110,7 +117,8 @@ def merge(parts: Sequence[Results], names: Sequence[str]) -> Results:
             collected.append(table.assign(corpus=table["corpus"].map(renamed)) if "corpus" in table else table)
     joined = {name: pd.concat(collected, ignore_index=True) for name, collected in tables.items()}
     distinct = {
-        name: t.drop_duplicates([c for c in _IDENTITIES if c in t]) if len(t) else t for name, t in joined.items()
+        name: t.drop_duplicates(None if name == "skipped" else [c for c in _IDENTITIES if c in t]) if len(t) else t
+        for name, t in joined.items()
     }
     return Results(runs, **distinct)
 
@@ -120,7 +128,7 @@ def _claims(part: Results, run: dict[str, Any]) -> dict[Any, Any]:
     claims: dict[Any, Any] = {"conditions": run["conditions"]}
     scored = [
         (part.layers, ["model", "target"], "score"),
-        (part.table if part.table.empty else with_scores(part.table), ["model", "target"], "score"),
+        (part.scores, ["model", "target"], "score"),
         (part.similarity, ["model_a", "model_b"], "cka"),
     ]
     for table, keys, column in scored:

@@ -6,84 +6,85 @@ function asText(value) {
   return value;
 }
 
-function draw(element, data, layout) {
-  const common = { colorway: COLOURS, height: 430, margin: { t: 50, r: 20 }, font: { family: "system-ui, sans-serif" } };
+function add(parent, tag, properties = {}) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
+// A chart's numbers as rows, for the keyboard and for screen readers.
+function valueRows({ data, layout }) {
+  const rows = [["series", layout.xaxis?.title?.text ?? "", layout.yaxis?.title?.text || "value"]];
+  for (const trace of data) {
+    if (trace.z) return [["", ...trace.x], ...trace.z.map((row, i) => [trace.y[i], ...row])];
+    if (trace.hoverinfo === "skip") continue;
+    const values = trace.y ?? trace.r, places = trace.text ?? trace.x ?? trace.theta;
+    if (trace.meta === "level") rows.push([trace.name, "", values[0]]);
+    else rows.push(...values.map((value, i) => [trace.name ?? "", places[i], value]));
+  }
+  return rows;
+}
+
+function addValues(figure, chart) {
+  const details = add(figure, "details", { className: "values" });
+  add(details, "summary", { textContent: "Values in this chart" });
+  details.addEventListener("toggle", () => {
+    const table = add(add(details, "div", { className: "scroll", tabIndex: 0 }), "table");
+    valueRows(chart).forEach((cells, number) => {
+      const row = add(table, "tr");
+      for (const cell of cells) add(row, number ? "td" : "th", { textContent: typeof cell === "number" ? +cell.toPrecision(4) : cell });
+    });
+  }, { once: true });
+}
+
+function draw(figure, chart) {
+  for (const old of figure.querySelectorAll(".js-plotly-plot")) Plotly.purge(old);
+  figure.replaceChildren();
+  add(figure, "figcaption", { textContent: chart.title });
+  if (!chart.data.some((trace) => (trace.z ?? trace.y ?? trace.r).flat().some((value) => value !== null))) {
+    add(figure, "p", { className: "empty", textContent: `There is nothing to draw: ${chart.why_empty}.` });
+    return;
+  }
+  const narrow = figure.clientWidth < 600, layout = { ...chart.layout };
+  const entries = chart.data.filter((trace) => trace.name && !trace.z && trace.showlegend !== false).length;
   for (const axis of ["xaxis", "yaxis"]) layout[axis] = { automargin: true, ...layout[axis] };
-  Plotly.react(element, asText(data), { ...common, ...asText(layout) }, { responsive: true, displaylogo: false });
-}
-
-for (const source of document.querySelectorAll(".chart-data")) {
-  const chart = JSON.parse(source.textContent);
-  draw(source.previousElementSibling, chart.data, chart.layout);
-}
-
-function explore({ columns, series, order, baseline }) {
-  const rows = columns.model.map((_, i) => Object.fromEntries(Object.entries(columns).map(([k, v]) => [k, v[i]])));
-  const [model, family, target, metric] = ["model", "family", "target", "metric"].map((id) => document.getElementById(id));
-  const column = (some, name) => some.map((row) => row[name]);
-  const distinct = (some, name) => [...new Set(column(some, name))];
-  const fill = (select, names) => select.replaceChildren(...names.map((name) => new Option(name, name)));
-  const own = (some, one) => some.filter((row) => row.corpus === one.corpus && row.model === one.model);
-  const shown = () => (model.selectedIndex ? [series[model.selectedIndex - 1]] : series);
-
-  function drawCurve() {
-    const here = rows.filter((row) => row.target === target.value);
-    const layers = order.filter((layer) => shown().some((one) => column(own(here, one), "layer").includes(layer)));
-    const traces = shown().flatMap((one) => {
-      const some = own(here, one), x = column(some, "layer"), color = COLOURS[series.indexOf(one) % COLOURS.length];
-      const line = { x, y: column(some, metric.value), name: one.label, legendgroup: one.label, mode: "lines+markers", line: { color } };
-      const edge = { x, legendgroup: one.label, mode: "lines", line: { width: 0 }, showlegend: false, hoverinfo: "skip" };
-      const band = [{ ...edge, y: column(some, "score_low") }, { ...edge, y: column(some, "score_high"), fill: "tonexty", fillcolor: color + "26" }];
-      return metric.value === "score" ? [...band, line] : [line];
-    });
-    const corpora = distinct(shown(), "corpus");
-    const baselines = here.filter((row) => row.model.startsWith(baseline) && corpora.includes(row.corpus));
-    [...new Set(baselines.map((row) => JSON.stringify([row.corpus, row.model])))].forEach((key, i) => {
-      const [corpus, name] = JSON.parse(key), some = own(baselines, { corpus, model: name }), flat = !order.includes(some[0].layer);
-      const kept = some.filter((row) => flat || layers.includes(row.layer));
-      traces.push({
-        x: flat ? layers : column(kept, "layer"),
-        y: flat ? layers.map(() => some[0][metric.value]) : column(kept, metric.value),
-        name: corpora.length > 1 ? `${name}, ${corpus}` : name,
-        mode: "lines",
-        line: { color: "#666", width: 1, dash: ["solid", "dash", "dot", "dashdot", "longdash"][i % 5] },
-      });
-    });
-    draw("curve", traces, {
-      title: { text: target.value },
-      xaxis: { type: "category", categoryorder: "array", categoryarray: layers },
-      yaxis: { title: { text: metric.selectedOptions[0].text }, range: metric.value === "score" ? [-0.3, 1.02] : undefined },
-      showlegend: true,
-    });
+  // On a phone the legend and the colour bar go below and above, so that the data keep the whole width.
+  const legend = narrow ? { yref: "container", y: 0, yanchor: "bottom", x: 0 } : {};
+  const colorbar = narrow ? { orientation: "h", thickness: 10, y: 1, yanchor: "bottom" } : { thickness: 14 };
+  const data = chart.data.map((trace) => {
+    if (trace.z) return { colorscale: "Viridis", colorbar, ...trace };
+    return trace.error_y ? { ...trace, error_y: { thickness: 1, width: 0, ...trace.error_y } } : trace;
+  });
+  const below = narrow && layout.showlegend !== false ? 20 * entries : 0;
+  const common = { colorway: COLOURS, legend, dragmode: narrow ? false : "zoom", font: { family: "system-ui, sans-serif" } };
+  const size = { height: (layout.height ?? 400) + below, margin: { t: 30, r: layout.polar ? 70 : 15, l: layout.polar ? 70 : 50, b: 50 + below } };
+  const area = add(figure, "div", { role: "img", ariaLabel: chart.title });
+  const config = { responsive: true, displaylogo: false, showSendToCloud: false, displayModeBar: narrow ? false : "hover" };
+  Plotly.newPlot(area, asText(data), { ...common, ...asText(layout), ...size }, config);
+  if (FIGURES[chart.figure]) {
+    const files = add(figure, "p", { className: "files", textContent: "Figure: " });
+    add(files, "a", { href: `figures/${FIGURES[chart.figure]}.pdf`, textContent: "PDF" });
+    files.append(" · ");
+    add(files, "a", { href: `figures/${FIGURES[chart.figure]}_1col.pdf`, textContent: "PDF, one column" });
   }
-
-  function drawMaps() {
-    const maps = document.getElementById("maps");
-    for (const old of maps.children) Plotly.purge(old);
-    maps.replaceChildren();
-    for (const one of shown()) {
-      const some = own(rows, one).filter((row) => row.family === family.value);
-      if (!some.length) continue;
-      const element = maps.appendChild(document.createElement("div"));
-      const limits = metric.value === "score" ? { zmin: 0, zmax: 1 } : {};
-      const cells = { x: column(some, "layer"), y: column(some, "target"), z: column(some, metric.value) };
-      draw(element, [{ type: "heatmap", colorscale: "Viridis", ...cells, ...limits }], {
-        title: { text: `${one.label}: ${family.value}` },
-        height: 170 + 22 * distinct(some, "target").length,
-        xaxis: { type: "category" },
-        yaxis: { type: "category", autorange: "reversed" },
-      });
-    }
-  }
-
-  const redraw = () => { drawCurve(); drawMaps(); };
-  fill(model, ["all", ...column(series, "label")]);
-  fill(family, distinct(rows, "family"));
-  family.onchange = () => { fill(target, distinct(rows.filter((row) => row.family === family.value), "target")); redraw(); };
-  model.onchange = metric.onchange = redraw;
-  target.onchange = drawCurve;
-  family.onchange();
+  addValues(figure, chart);
 }
 
-const explorer = document.getElementById("explorer-data");
-if (explorer) explore(JSON.parse(explorer.textContent));
+for (const section of document.querySelectorAll("section")) {
+  const sources = [...section.querySelectorAll(".chart-data")].map((source) => [source.parentElement, JSON.parse(source.textContent)]);
+  const choice = section.querySelector(".choice");
+  const show = () => sources.forEach(([figure, chart], number) => {
+    figure.hidden = Boolean(choice) && number !== choice.selectedIndex;
+    if (!figure.hidden) draw(figure, chart);
+  });
+  choice?.addEventListener("change", show);
+  show();
+}
+
+const sizes = new ResizeObserver((entries) => entries.forEach(({ target }) => {
+  const hint = target.nextElementSibling?.querySelector(".wide");
+  if (hint) hint.hidden = target.scrollWidth <= target.clientWidth;
+}));
+for (const table of document.querySelectorAll(".scroll")) sizes.observe(table);
+
+for (const source of document.querySelectorAll("audio source:last-child")) {
+  source.addEventListener("error", () => source.parentElement.replaceWith(" (its audio is not at hand)"));
+}

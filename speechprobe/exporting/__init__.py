@@ -1,0 +1,1 @@
+"""Predictors with their encoders, for use without speechprobe."""
