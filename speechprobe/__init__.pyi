@@ -7,7 +7,9 @@ from .extract.encoder import Encoder as Encoder
 from .extract.families.custom import TorchEncoder as TorchEncoder
 from .features.settings import Thresholds as Thresholds
 from .quality.systems.timing import time_system as time_system
+from .report.erasure import ErasureResults as ErasureResults
 from .report.evaluation.results import Evaluation as Evaluation
+from .report.lens import LensResults as LensResults
 from .report.mos import MosResults as MosResults
 from .report.probing import figures as figures
 from .report.probing import tables as tables
@@ -21,11 +23,13 @@ from .workflows.cache import cache_verify as cache_verify
 from .workflows.compare import compare as compare
 from .workflows.demo import demo as demo
 from .workflows.download import download as download
+from .workflows.erase import erase as erase
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
 from .workflows.extract import embed as embed
 from .workflows.extract import load_encoder as load_encoder
 from .workflows.features import compute_features as compute_features
+from .workflows.lens import lens as lens
 from .workflows.listing import list_metrics as list_metrics
 from .workflows.listing import list_models as list_models
 from .workflows.listing import list_targets as list_targets

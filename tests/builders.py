@@ -241,3 +241,11 @@ def phone_corpus(folder, speakers=4, each=4, phones=12):
         grid.addTier(textgrid.PointTier("peaks", [(start + 0.05, label) for start, _, label in noise], 0, seconds))
         grid.save(str(path.with_suffix(".TextGrid")), "long_textgrid", True)
     return folder
+
+
+def ctc_model(folder, model_class=hf.Wav2Vec2ForCTC, **settings):
+    letters = ["<pad>", "<s>", "</s>", "<unk>", "|", *string.ascii_uppercase, "'"]
+    _waveform(model_class, **settings)(folder)
+    write_text(folder / "vocab.json", json.dumps({letter: number for number, letter in enumerate(letters)}))
+    hf.Wav2Vec2CTCTokenizer(str(folder / "vocab.json")).save_pretrained(folder)
+    return folder

@@ -117,6 +117,8 @@ COMMANDS: dict[str, Callable[[Options], None]] = {
     "compare": _study("compare"),
     "score": _study("score"),
     "export": _export,
+    "lens": _study("lens"),
+    "erase": _study("erase"),
     "units": _study("units"),
     "tokenize": _predict("tokenize"),
     "rerun": _rerun,

@@ -110,6 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
         model=_MODELS,
     )
     _add_units(commands)
+    _add_interventions(commands)
     _command(
         commands,
         "rerun",
@@ -211,6 +212,29 @@ def _add_units(commands: Any) -> None:
         out=_CSV,
         layer={"metavar": "NAME", "help": "(the layer that units named)"},
         model={"required": False, "help": "one of the study's models, or where it is now (the best)"},
+    )
+
+
+def _add_interventions(commands: Any) -> None:
+    _command(
+        commands,
+        "lens",
+        "transcribe from every layer with the model's own head",
+        f"corpus --model --out --layers --group --name {READING} {RESOURCES}",
+        model=_MODELS,
+        group={"help": "what intervals resample (speaker)"},
+    )
+    _command(
+        commands,
+        "erase",
+        "remove a target from a layer, and see what the model does without it",
+        "corpus --model --label --layers --out --randoms --no-wer --probe --test --test-limit --group --alignments "
+        f"--min-confidence --pitch-floor --pitch-ceiling --formant-ceiling --name {READING} {RESOURCES}",
+        label={"metavar": "TARGET", "help": "such as f0, phone, tier:NAME or a column"},
+        layers={"help": "the layers to erase from, one at a time (four blocks, evenly spread)"},
+        randoms={"type": int, "metavar": "N", "help": "random erasures of the same rank, as controls (3)"},
+        no_wer={"action": "store_false", "dest": "wer", "help": "only probe; needs no head and no transcripts"},
+        probe={"help": "ridge (default), or a network, which may still read what is erased"},
     )
 
 

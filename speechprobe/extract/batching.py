@@ -71,14 +71,20 @@ def _fits_in_memory(encoder: Encoder, batch: Sequence[Part]) -> bool:
 def _run(encoder: Encoder, batch: Sequence[Part]) -> None:
     first, windows = batch[0].reading, [part.window for part in batch]
     if len(batch) == 1:
-        encoder.run(windows[0], first.layers, partial(first.receive, batch[0]))
+        try:
+            encoder.run(windows[0], first.layers, partial(first.receive, batch[0]))
+        except Unusable as error:
+            first.failure = error
     elif isinstance(first, Pool) and first.spans is None:
         _pool_whole_windows(encoder, batch, first.deviation)
     else:
 
         def hand_out(name: str, states: Tensor, lengths: np.ndarray) -> None:
             for part, row, length in zip(batch, states, lengths.tolist(), strict=True):
-                part.reading.receive(part, name, row[:length])
+                try:
+                    part.reading.receive(part, name, row[:length])
+                except Unusable as error:
+                    part.reading.failure = error
 
         encoder.run_batch(windows, first.layers, hand_out)
 

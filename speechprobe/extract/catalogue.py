@@ -15,6 +15,9 @@ FAMILIES = {
     "w2v-bert": Family("w2v_bert:load", ("wav2vec2-bert",)),
     "whisper": Family("whisper:load", ("whisper",)),
     "whisper:unpadded": Family("whisper:load_unpadded"),
+    "whisper:decoder": Family("whisper_decoder:load"),
+    "speech-lm": Family("speech_lm:load", ("qwen2_audio", "voxtral", "granite_speech")),
+    "generic": Family("generic:load"),
     "mockingjay": Family("mockingjay:load"),
     "encodec": Family("codecs:load_encodec", ("encodec",)),
     "dac": Family("codecs:load_dac", ("dac",)),
@@ -73,7 +76,14 @@ SHORT_NAMES = {
     "xcodec-wavlm": Known("hf-audio/xcodec-wavlm-mls", "xcodec"),
     "speechtokenizer": Known("fnlp/SpeechTokenizer", "speechtokenizer", "speechtokenizer_hubert_avg"),
     "mimi": Known("kyutai/mimi", "mimi", real_weights=True),
+    "qwen2-audio": Known("Qwen/Qwen2-Audio-7B-Instruct", "speech-lm"),
+    "voxtral": Known("mistralai/Voxtral-Mini-3B-2507", "speech-lm"),
+    "granite-speech": Known("ibm-granite/granite-speech-3.3-2b", "speech-lm"),
     "bert": Known("google-bert/bert-base-uncased", "text", real_weights=True),
     "roberta": Known("FacebookAI/roberta-base", "text"),
 }
 PLUGIN_GROUP = "speechprobe.encoders"
+UNTUNED_FAMILIES = (
+    "speech-lm",
+    "generic",
+)  # they run on their publishers' own kernels, and large ones in their own precision

@@ -2,9 +2,10 @@
 
 import math
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -44,9 +45,12 @@ class Tap(NamedTuple):
 
 
 class Window(NamedTuple):
-    """One forward pass: a batch of one, where it starts in seconds, and how many frames are real if not all."""
+    """One forward pass: a batch of one, where it starts in seconds, and how many frames are real if not all.
 
-    inputs: Tensor
+    The batch is a tensor, or a preprocessor's dict of them.
+    """
+
+    inputs: Any
     start: float = 0.0
     frames: int | None = None
 
@@ -67,6 +71,17 @@ class _Finished(Exception):
 
 # Hooks find their pass here, so that threads can share one model.
 _current_pass: ContextVar[_Pass | None] = ContextVar("current_pass", default=None)
+_extras_lock = threading.RLock()
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Within the block, the model may run without its layers being read."""
+    token = _current_pass.set(None)
+    try:
+        yield
+    finally:
+        _current_pass.reset(token)
 
 
 class Encoder:
@@ -82,13 +97,13 @@ class Encoder:
     batch_margin = 0  # the spare input that each row of a batch needs after it. A shorter window runs alone
     time_axis = -1  # of the model's input
     origin: tuple[Any, str] | None = None  # the checkpoint that `load_encoder` read, and its weights' digest in memory
-    # For a codec: loads the function from (1, width, frames) of its layer "latent" to (codebooks, frames) codes.
+    # For a codec: loads, on the CPU, the function from (1, width, frames) of its layer "latent" to (codebooks, frames) codes.
     load_quantiser: Callable[[], Callable[[Tensor], Tensor]] | None = None
 
     def __init__(self, model: nn.Module, taps: Sequence[Tap], rate: int | None, min_samples: int = 1):
         self.model = model.eval()  # in training mode, layerdrop would skip layers
         self.taps, self.rate, self.min_samples = list(taps), rate, min_samples
-        self.device = "cpu"
+        self.device, self._extras = "cpu", dict[str, Any]()
         self.branches = {"encoder": model}  # the parts whose gradients are logged apart in fine-tuning
         places = defaultdict(list)  # a module with shared weights is tapped once for each call
         for tap in taps:
@@ -99,12 +114,16 @@ class Encoder:
             else:
                 module.register_forward_hook(partial(_read_output, in_order))
 
-    def prepare(self, samples: np.ndarray) -> Tensor:
+    def prepare(self, samples: np.ndarray) -> Any:
         """The model's input for one window."""
         return torch.from_numpy(samples)[None]
 
-    def forward(self, inputs: Tensor) -> object:
+    def forward(self, inputs: Any) -> object:
         return self.model(inputs)
+
+    def real(self, layer: str, states: Tensor, window: Window) -> Tensor:
+        """Of a layer's (positions, width) states, the frames that stand for the audio, in order of time."""
+        return states[: window.frames]
 
     def allow_batches(self) -> None:
         """A family that can mask its padding does so here, and sets ``batch_seconds``. See `padding`."""
@@ -134,10 +153,12 @@ class Encoder:
         """The transformer or conformer blocks, in order."""
         return [tap.module for tap in self.taps if re.search(r"layer[1-9]\d*$", tap.name)]
 
-    @cached_property
-    def quantiser(self) -> Callable[[Tensor], Tensor] | None:
-        """It runs on the CPU."""
-        return self.load_quantiser() if self.load_quantiser else None
+    def extra(self, name: str, load: Callable[[], Any]) -> Any:
+        """Something that few jobs need beside the encoder, such as its head. It is loaded once, by the first thread."""
+        with _extras_lock:
+            if name not in self._extras:
+                self._extras[name] = load()
+            return self._extras[name]
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -164,7 +185,7 @@ class Encoder:
 
     def run(self, window: Window, layers: Iterable[str], receive: Callable[[str, Tensor], None]) -> None:
         """Hand each wanted layer's (frames, width) states to ``receive`` as it is computed, and go no further."""
-        self._run(window.inputs, layers, lambda name, states: receive(name, states[0, : window.frames]))
+        self._run(window.inputs, 1, layers, lambda name, states: receive(name, self.real(name, states[0], window)))
 
     def run_batch(
         self, windows: Sequence[Window], layers: Iterable[str], receive: Callable[[str, Tensor, np.ndarray], None]
@@ -182,10 +203,10 @@ class Encoder:
             receive(name, states, padding.lengths[states.shape[1]] if given is None else given)
 
         with padded_as(padding):
-            self._run(inputs.movedim(1, self.time_axis), layers, with_lengths)
+            self._run(inputs.movedim(1, self.time_axis), len(rows), layers, with_lengths)
 
-    def _run(self, inputs: Tensor, layers: Iterable[str], receive: Callable[[str, Tensor], None]) -> None:
-        this_pass = _Pass(set(layers), receive, len(inputs))
+    def _run(self, inputs: Any, rows: int, layers: Iterable[str], receive: Callable[[str, Tensor], None]) -> None:
+        this_pass = _Pass(set(layers), receive, rows)
         token = _current_pass.set(this_pass)
         try:
             with suppress(_Finished):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 POOLINGS = ("mean", "mean+std", "word", "word+std", "phone", "phone+std", "frame")
 SEQUENCE = "sequence"
-Item = tuple[Any, Any]  # audio or a text, and its spans if it is pooled by them
+Item = tuple[Any, Any]  # audio or a text, and what else its reading needs, such as its spans
 
 
 class Reader(Protocol):
@@ -24,6 +24,9 @@ class Reader(Protocol):
 
     @property
     def statistic(self) -> str: ...
+
+    @property
+    def in_batches(self) -> bool: ...
 
     def reading(self, encoder: "Encoder", signal: "Signal", layers: Sequence[Layer], spans: Any) -> "Reading": ...
 
@@ -38,6 +41,7 @@ class Pooling:
     unit: str = "utterance"
     deviation: bool = False
     averaged: bool = False
+    in_batches = True
 
     @classmethod
     def named(cls, name: str) -> "Pooling":
@@ -89,7 +93,7 @@ class Extraction:
     def together(self, items: Sequence[Item]) -> list[Entry | Unusable]:
         from speechprobe.extract.batching import read_together
 
-        if not self._encoder().batch_seconds:
+        if not self._encoder().batch_seconds or not self.reader.in_batches:
             return [result_or_failure(self.alone, item) for item in items]
         readings = [result_or_failure(self._opened, item) for item in items]
         read_together(self._encoder(), [reading for reading in readings if not isinstance(reading, Unusable)])

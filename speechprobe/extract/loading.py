@@ -14,6 +14,7 @@ from speechprobe.extract.checkpoint import Checkpoint, find_model
 from speechprobe.extract.encoder import Encoder
 from speechprobe.extract.kernels import tune_if_possible
 from speechprobe.extract.precision import lower
+from speechprobe.extract.weights import adapted_by
 from speechprobe.resident import resident
 
 
@@ -57,11 +58,12 @@ def shared(checkpoint: Checkpoint, device: str, fast: bool = False) -> Encoder:
 
 def _build(checkpoint: Checkpoint) -> Encoder:
     if checkpoint.revision and checkpoint.path and not checkpoint.path.exists():  # on another machine of a cluster
-        checkpoint = replace(checkpoint, path=find_model(f"{checkpoint.spec}@{checkpoint.revision}").path)
+        found = find_model(f"{checkpoint.spec}@{checkpoint.revision}")
+        checkpoint = replace(checkpoint, path=found.path, adapter=found.adapter)
     module, function = FAMILIES[checkpoint.family].loader.split(":")
     loader = getattr(importlib.import_module(f"speechprobe.extract.families.{module}"), function)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), adapted_by(checkpoint.adapter):
             torch.default_generator.manual_seed(checkpoint.untrained_seed or 0)
             return loader(checkpoint.path, checkpoint.untrained_seed is None)
     except (SpeechprobeError, MemoryError):

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from speechprobe.corpus.records import Corpus
 from speechprobe.engine.job import Job
 from speechprobe.engine.stage import cached_fact
 from speechprobe.errors import InputError, check_known
-from speechprobe.extract.checkpoint import Checkpoint, ModelLike, find_model
+from speechprobe.extract.catalogue import UNTUNED_FAMILIES
+from speechprobe.extract.checkpoint import Checkpoint, ModelLike, find_model, variant_of
 from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.layers import Layer, check_patterns, matching
+from speechprobe.extract.series import expanded, step_of
 from speechprobe.storage.digest import digest
 
 PRECISIONS = ("exact", "fast")
@@ -42,6 +45,7 @@ class Model:
             "weights": found.weights,
         }
         facts |= {"settings": found.settings(), "kind": found.kind, "all_layers": self.stack}
+        facts |= {"adapter": found.adapter is not None, "dtype": found.precision}
         return facts | {"reads_text": found.reads_text, "layers": [layer.name for layer in self.wanted]}
 
     def only(self, layers: Sequence[str]) -> "Model":
@@ -56,6 +60,13 @@ def open_models(
     """Find and check the models. One that the cache has not met before is loaded, to learn its layers."""
     check_known("precision", [precision], PRECISIONS)
     checkpoints = _distinct_checkpoints(models)
+    if any(pattern.startswith("decoder") for pattern in layers):
+        checkpoints = [
+            replace(variant_of(c, "decoder"), name=c.name) if c.family == "whisper" else c for c in checkpoints
+        ]
+    for checkpoint in checkpoints:
+        if checkpoint.precision != "float32":
+            job.note(f"{checkpoint.name} is large, and runs in its own precision, {checkpoint.precision}.")
     layers_by_model = {checkpoint.name: _layers_of(job, checkpoint) for checkpoint in checkpoints}
     names_by_model = {model: [layer.name for layer in found] for model, found in layers_by_model.items()}
     patterns = layers or ["*"]
@@ -73,7 +84,8 @@ def open_models(
             names_by_model[checkpoint.name],
         )
         if pooling.by_span and not all(layer.hop for layer in model.wanted):
-            raise InputError(f"{model.name} has no time axis, so it cannot be pooled by {pooling.unit}.")
+            timeless = next(layer.name for layer in model.wanted if not layer.hop)
+            raise InputError(f"{model.name} has no time axis in {timeless}, so it cannot be pooled by {pooling.unit}.")
         # Utterance vectors are small, so all layers are kept for later runs.
         opened.append(model if pooling.unit == "utterance" else model.only(wanted))
     return opened
@@ -88,10 +100,17 @@ def check_transcripts(models: Sequence[Model], corpus: Corpus) -> None:
 def _distinct_checkpoints(models: ModelLike | Sequence[ModelLike]) -> list[Checkpoint]:
     """Without repeats, and numbered where two different ones have the same name."""
     given: Any = models if isinstance(models, list | tuple) else [models]
-    checkpoints = list(dict.fromkeys(map(find_model, given)))
+    checkpoints = list(dict.fromkeys(find_model(one) for model in given for one in expanded(model)))
     if not checkpoints:
         raise InputError("Name at least one model.")
     names = [checkpoint.name for checkpoint in checkpoints]
+    # Two runs' checkpoints of one step are told apart by their runs' folders.
+    if any(names.count(name) > 1 and step_of(name) for name in names):
+        checkpoints = [
+            replace(c, name="/".join(Path(c.spec).parts[-2:])) if step_of(c.name) and not c.revision else c
+            for c in checkpoints
+        ]
+        names = [checkpoint.name for checkpoint in checkpoints]
     return [
         replace(checkpoint, name=f"{checkpoint.name} ({number})") if names.count(checkpoint.name) > 1 else checkpoint
         for number, checkpoint in enumerate(checkpoints, 1)
@@ -111,8 +130,8 @@ def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:
 def _lowered_type(job: Job, checkpoint: Checkpoint, pooling: Pooling) -> str:
     from speechprobe.compute import batches_on, has_bfloat16
 
-    if checkpoint.built is not None:
-        reason = "it serves only the built-in families"
+    if checkpoint.built is not None or checkpoint.family in (*UNTUNED_FAMILIES, "whisper:decoder"):
+        reason = "it does not serve this family"
     elif batches_on(job.device):
         return "float16"
     elif job.device != "cpu" or not has_bfloat16():

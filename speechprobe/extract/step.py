@@ -39,6 +39,10 @@ class Vectors(Mapping[str, np.ndarray]):
         """Each utterance's array of that name, for readings that keep more than one for a layer."""
         return self._stage.arrays(self.ids, name)
 
+    def texts(self, name: str) -> list[str]:
+        """Each utterance's transcript of that name."""
+        return [array.tobytes().decode() for array in self.arrays(name)]
+
     def digest(self) -> str:
         """Stands for the contents, without reading them."""
         return digest(self._stage.name, [self._stage.keys[name] for name in self.ids])
@@ -61,13 +65,14 @@ def get_vectors(
     model: Model,
     recordings: Recordings,
     reader: Reader = Pooling(),
-    spans: pd.DataFrame | None = None,
+    spans: pd.DataFrame | Mapping[str, Any] | None = None,
     only_with_spans: bool = True,
 ) -> Vectors:
-    """For the utterances that the model can take. ``spans`` has the columns ``id``, ``start`` and ``end``."""
-    times = {}
-    if spans is not None:
-        times = {name: rows[["start", "end"]].to_numpy().tolist() for name, rows in spans.groupby("id")}
+    """For the utterances that the model can take.
+
+    ``spans`` has the columns ``id``, ``start`` and ``end``. A reader that needs something else has that by id instead.
+    """
+    times = times_by_id(spans) if isinstance(spans, pd.DataFrame) else spans or {}
     reads_text = model.checkpoint.reads_text
     items: dict[str, tuple[Any, Any]] = {}
     for utterance in recordings.corpus:
@@ -100,6 +105,11 @@ def get_vectors(
     if not usable:
         raise job.nothing_left()
     return Vectors(stage, list(usable), [layer.name for layer in model.wanted])
+
+
+def times_by_id(spans: pd.DataFrame) -> dict[str, list[list[float]]]:
+    times = spans[["start", "end"]].to_numpy()
+    return {name: times[rows].tolist() for name, rows in spans.groupby("id").indices.items()}
 
 
 def get_embeddings(speech: SpannedCorpus, model: Model, pooling: Pooling) -> Embeddings:

@@ -25,6 +25,7 @@ class Tokenising:
 
     centroids: Mapping[str, np.ndarray]
     with_codes: bool = False
+    in_batches = True
 
     @cached_property
     def statistic(self) -> str:
@@ -65,8 +66,9 @@ class _Tokens(Reading):
         states, layer = states.float(), self.layers[name]
         assert layer.hop is not None
         units = self._how.nearest(name, states).cpu()[:, None]
-        if name == QUANTISED and self._how.with_codes and self.encoder.quantiser:
-            units = torch.cat([units, self.encoder.quantiser(states.cpu().T[None]).T], 1)
+        if name == QUANTISED and self._how.with_codes and self.encoder.load_quantiser:
+            quantiser = self.encoder.extra("quantiser", self.encoder.load_quantiser)
+            units = torch.cat([units, quantiser(states.cpu().T[None]).T], 1)
         ranges = frame_ranges(self._spans, layer, part.bounds, len(states))
         kept = states[torch.from_numpy(np.unique(frames_in(ranges)))].cpu().numpy()
         times = part.bounds[0] + layer.first + layer.hop * np.arange(len(states))[:, None]

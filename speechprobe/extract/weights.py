@@ -4,6 +4,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from speechprobe.errors import InputError, first_line, listed
+from speechprobe.extract.series import preprocessor_folder
 
+_adapter: ContextVar[Path | None] = ContextVar("adapter", default=None)
 _NEVER_USED = ("masked_spec_embed", "pooler.", "adapter.")
 # What s3prl's training leaves beside the weights, for old files whose contents cannot be listed beforehand.
 _TRAINING_LEFTOVERS = ["argparse.Namespace", "optimizers.WarmupLinearSchedule", "s3prl.optimizers.WarmupLinearSchedule"]
@@ -33,34 +36,52 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_transformers(folder: Path, pretrained: bool, used: tuple[str, ...] = ("",), loader: Any = None) -> Any:
+@contextmanager
+def adapted_by(adapter: Path | None) -> Iterator[None]:
+    """Within the block, `load_transformers` merges this LoRA adapter into what it loads."""
+    token = _adapter.set(adapter)
+    try:
+        yield
+    finally:
+        _adapter.reset(token)
+
+
+def load_transformers(
+    folder: Path, pretrained: bool, used: tuple[str, ...] = ("",), loader: Any = None, precision: str = "float32"
+) -> Any:
     """The model in ``folder``. Every weight whose name starts with one of ``used`` must be in the checkpoint."""
     from transformers import AutoConfig, AutoModel
 
+    options = {"dtype": getattr(torch, precision), "trust_remote_code": False}
     with quiet_transformers():
         if not pretrained:
-            return AutoModel.from_config(
-                AutoConfig.from_pretrained(folder, trust_remote_code=False), dtype=torch.float32
+            return (loader or AutoModel).from_config(
+                AutoConfig.from_pretrained(folder, trust_remote_code=False), **options
             )
-        model, report = (loader or AutoModel).from_pretrained(
-            folder, dtype=torch.float32, trust_remote_code=False, weights_only=True, output_loading_info=True
-        )
-    missing = [
-        name for name in report["missing_keys"] if name.startswith(used) and not any(n in name for n in _NEVER_USED)
-    ]
-    _refuse_missing(missing, folder)
+        if adapter := _adapter.get():
+            from speechprobe.extract.adapters import load_merged
+
+            model, lacking = load_merged(folder, adapter, loader, options["dtype"])
+        else:
+            model, report = (loader or AutoModel).from_pretrained(
+                folder, weights_only=True, output_loading_info=True, **options
+            )
+            lacking = report["missing_keys"]
+    _refuse_missing(
+        [name for name in lacking if name.startswith(used) and not any(n in name for n in _NEVER_USED)], folder
+    )
     return model
 
 
 def load_preprocessor(folder: Path) -> Any:
     from transformers import AutoFeatureExtractor
 
-    if not any((folder / name).exists() for name in ("preprocessor_config.json", "processor_config.json")):
+    if (home := preprocessor_folder(folder)) is None:
         raise InputError(
             f"{folder} has no preprocessor_config.json, which says how its audio is prepared. "
             "Copy it from the model that this one was trained from."
         )
-    return AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
+    return AutoFeatureExtractor.from_pretrained(home, trust_remote_code=False)
 
 
 def load_state(module: nn.Module, state: Mapping[str, Tensor], origin: Path) -> None:

@@ -117,7 +117,8 @@ def _cleaned(text: str, language: str) -> str:
 def _english(spellings: Path | None) -> Callable[[str], str]:
     from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
-    return EnglishTextNormalizer(json.loads(spellings.read_bytes()) if spellings else {})
+    normaliser = EnglishTextNormalizer(json.loads(spellings.read_bytes()) if spellings else {})
+    return functools.lru_cache(256)(normaliser)  # one text is set against many transcripts
 
 
 @functools.cache

@@ -45,6 +45,15 @@ _TERMS = {
     "ms": "the measured time for the same, on the machine that ran the study.",
     "learning curve": "the score on the same test rows when the probe learns from only some of the training utterances. A "
     "curve that still rises calls for more labels.",
+    "lens": "the model's own output layer or decoder, applied unchanged to an earlier layer than the last.",
+    "WER": "word error rate: substituted, missing and added words over the words of the text. It can pass 100%.",
+    "CER": "the same for characters.",
+    "erasure": "the smallest change to a layer's frames after which no linear probe can read the target from the frames "
+    "that it was fitted to. On other speakers, some of the target may be left.",
+    "rank": "how many directions are removed.",
+    "random erasures": "the removal of as many directions, chosen at random. Only harm beyond theirs suggests that the model "
+    "uses the target.",
+    "edit size": "the mean squared change to a frame, as a share of the layer's variance.",
     "CKA": "how alike two layers' geometries are, from 0 (unrelated) to 1 (the same up to rotation and scale).",
     "PWCCA": "how well one set of vectors can be mapped linearly onto another, from 0 to 1, on held-out rows.",
     "effective rank": "how many directions a layer's vectors spread over. It is at most the layer's width.",

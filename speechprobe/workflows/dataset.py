@@ -191,14 +191,7 @@ class Dataset:
 
     def provenance(self) -> dict[str, Any]:
         """For the run record: the models, and how much speech was used."""
-        corpus = self.recordings.corpus
-        return {
-            "models": [model.provenance() for model in self.models],
-            "corpus": corpus.name,
-            "utterances": len(corpus),
-            "speakers": len(set(groups_of(corpus, None).values or ()) - {None}) or None,
-            "seconds": round(sum(map(self.recordings.seconds, corpus.ids)), 2),
-        }
+        return {"models": [model.provenance() for model in self.models], **extent(self.recordings)}
 
     @property
     def _reads_frames(self) -> bool:
@@ -246,6 +239,17 @@ class Dataset:
             return np.array([self.recordings.seconds(name) for name in self.rows["id"]])
         lengths = (self.rows["end"] - self.rows["start"]).to_numpy()
         return lengths if lengths.all() else None  # frames and points have no length
+
+
+def extent(recordings: Recordings) -> dict[str, Any]:
+    """How much speech there is, for the run record."""
+    corpus = recordings.corpus
+    return {
+        "corpus": corpus.name,
+        "utterances": len(corpus),
+        "speakers": len(set(groups_of(corpus, None).values or ()) - {None}) or None,
+        "seconds": round(sum(map(recordings.seconds, corpus.ids)), 2),
+    }
 
 
 def grouping_of(corpus: Corpus, group: str | None, hold_out_sentences: bool = True) -> Grouping:

@@ -9,7 +9,9 @@ from typing import Any
 from speechprobe.engine.job import Job, PathLike
 from speechprobe.errors import InputError
 from speechprobe.report.base import Report, read_record
+from speechprobe.report.erasure import ErasureResults
 from speechprobe.report.evaluation.results import Evaluation
+from speechprobe.report.lens import LensResults
 from speechprobe.report.mos import MosResults
 from speechprobe.report.probing.results import Results, merge
 from speechprobe.report.publishing import write_report
@@ -22,6 +24,8 @@ _CLASSES: dict[str, type[Report]] = {
     "evaluate": Evaluation,
     "mos train": MosResults,
     "mos score": MosResults,
+    "lens": LensResults,
+    "erase": ErasureResults,
     "units": UnitResults,
     "score": ScoreResults,
 }

@@ -15,9 +15,8 @@ from speechprobe.corpus.reading import CorpusLike
 from speechprobe.corpus.recordings import Recordings, check_audio
 from speechprobe.corpus.spans import SpannedCorpus
 from speechprobe.corpus.speakers import groups_of
-from speechprobe.corpus.splitting import without_copies
-from speechprobe.engine.job import Job, PathLike
-from speechprobe.errors import InputError, SpeechprobeError, check_known, listed
+from speechprobe.engine.job import PathLike
+from speechprobe.errors import InputError, check_known, listed
 from speechprobe.extract.checkpoint import MFCC, ModelLike, same_model
 from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.layers import FINEST_HOP
@@ -26,21 +25,19 @@ from speechprobe.extract.step import Vectors, get_vectors
 from speechprobe.extract.tokenising import Tokenising
 from speechprobe.features.spans import bare_phone
 from speechprobe.probing.abx import ITEMS, AbxTask, abx_items
-from speechprobe.probing.grouping import Grouping
-from speechprobe.probing.splits import Splitter
 from speechprobe.probing.unit_study import MFCC_MODEL, UnitStudy
 from speechprobe.probing.units import LABEL_STEP, Tokens, UnitScorer
 from speechprobe.report.sheet import file_names
 from speechprobe.report.units import UnitResults
 from speechprobe.storage.digest import digest
 from speechprobe.workflows.arguments import as_list
-from speechprobe.workflows.dataset import grouping_of
+from speechprobe.workflows.dataset import extent
+from speechprobe.workflows.halves import halves, of_all
 from speechprobe.workflows.request import Options, Request
 from speechprobe.workflows.speech import divided, open_speech
 
 _FITTED_FRAMES, _FRAMES_A_CLUSTER = 50_000, 100  # k-means gets the larger of these, if the speech has so many
 _PAUSE = ""
-_SHORTEST_SECONDS = 0.1
 
 
 def units(
@@ -117,9 +114,9 @@ def units(
         (mfcc,) = open_models(job, MFCC, ["mfcc"], pooling)
         phones = speech.tier("phone")
         phones = phones.assign(label=phones["label"].map(bare_phone))
-        recordings = without_copies(job, _long_enough(job, speech.recordings.keeping(job, phones["id"])))
-        job.settle_on(recordings.corpus.ids)
-        fitted, tested, groups, split = _halves(speech, recordings, group)
+        recordings, fitted, tested, groups, split = halves(
+            job, speech.recordings.keeping(job, phones["id"]), group, seed, "k-means"
+        )
         each = math.ceil(max(_FITTED_FRAMES, _FRAMES_A_CLUSTER * clusters) / len(fitted.corpus))
         frames = speech.frames(each, fitted.corpus.ids)
         if len(frames) < clusters:
@@ -133,19 +130,17 @@ def units(
         study = UnitStudy(job, UnitScorer(by_utterance, groups, task, seed), question, groups, clusters, seed)
         centroids, frame_phones = {}, _phones_at(frames, phones)
         for model in [*opened, replace(mfcc, checkpoint=replace(MFCC, name=MFCC_MODEL))]:
-            drawn = _of_all(get_vectors(job, model, fitted, pooling, frames), fitted, job)
+            drawn = of_all(get_vectors(job, model, fitted, pooling, frames), fitted, job)
             fits = study.fit(drawn, drawn.digest(), frame_phones)
             centroids[model.name] = {layer: fit.centroids for layer, fit in fits.items()}
             reader = Tokenising(centroids[model.name], with_codes=True)
-            heard = _of_all(get_vectors(job, model, tested, reader, task.items, False), tested, job)
+            heard = of_all(get_vectors(job, model, tested, reader, task.items, False), tested, job)
             study.score(model.name, fits, heard.digest(), partial(_tokens, heard))
         del centroids[MFCC_MODEL]
         files = dict(zip(centroids, (f"centroids/{name}.npz" for name in file_names(list(centroids))), strict=True))
         record = request.record(
             job,
-            corpus=recordings.corpus.name,
-            utterances=len(recordings.corpus),
-            speakers=len(set(groups_of(recordings.corpus, None).values or ())) or None,
+            **extent(recordings),
             splits=[split],
             models=[model.provenance() for model in opened],
             clusters=clusters,
@@ -230,37 +225,6 @@ def _coarse_layers(model: Model) -> Model:
     return model.only(names)
 
 
-def _long_enough(job: Job, recordings: Recordings) -> Recordings:
-    short = {name for name in recordings.corpus.ids if recordings.seconds(name) < _SHORTEST_SECONDS}
-    for name in sorted(short):
-        job.skip(name, "units", f"too short: units need {_SHORTEST_SECONDS} s")
-    return recordings.keeping(job, set(recordings.corpus.ids) - short)
-
-
-def _halves(
-    speech: SpannedCorpus, recordings: Recordings, group: str | None
-) -> tuple[Recordings, Recordings, np.ndarray, str]:
-    """What k-means is fitted to and what is scored, the latter's independent groups, and the split in words."""
-    grouping, ids = grouping_of(recordings.corpus, group, hold_out_sentences=False), np.array(recordings.corpus.ids)
-    split = Splitter(speech.spanning.seed, folds=2).split(grouping)
-    fold = split.folds[0]
-    groups, resampled = grouping.units(fold.test)
-    description = split.description
-    if grouping.test is None:
-        description = (
-            f"k-means fitted to {len(fold.train)} utterances and scored on {len(fold.test)} "
-            f"{_whose(grouping)}; intervals resample {resampled}s"
-        )
-    fitted, tested = (recordings.keeping(speech.job, ids[rows]) for rows in (fold.train, fold.test))
-    return fitted, tested, groups[fold.test], description
-
-
-def _whose(grouping: Grouping) -> str:
-    if grouping.units()[1] == grouping.group_name:
-        return f"of other {grouping.group_name}s"
-    return "others, whose speakers may be the same"
-
-
 def _abx_task(speech: SpannedCorpus, tested: Recordings, phones: pd.DataFrame, kind: str, group: str | None) -> AbxTask:
     corpus = tested.corpus
     speakers = groups_of(corpus, None).values or groups_of(corpus, group).values or [None] * len(corpus)
@@ -287,14 +251,6 @@ def _moments(recordings: Recordings) -> pd.DataFrame:
 def _phones_at(moments: pd.DataFrame, phones: pd.DataFrame) -> np.ndarray:
     """As codes. As in fairseq, a pause is a phone like any other."""
     return pd.factorize(covering(moments, phones)["label"].fillna(_PAUSE), sort=True)[0]
-
-
-def _of_all(vectors: Vectors, recordings: Recordings, job: Job) -> Vectors:
-    """All layers are scored on the same frames. Clips that are too short were left out, so any failure is a fault."""
-    if len(vectors.ids) < len(recordings.corpus):
-        last = job.skipped.iloc[-1]
-        raise SpeechprobeError(f"Could not extract {last['id']}: {last['reason']}.")
-    return vectors
 
 
 def _tokens(heard: Vectors, layer: str) -> Tokens:

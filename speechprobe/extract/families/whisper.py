@@ -1,7 +1,7 @@
 """Whisper's encoder. It keeps the 30 s padding that it was trained with, and only real frames are read."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,16 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from speechprobe.extract.encoder import BATCH_SECONDS, Encoder, Window, block_taps
+from speechprobe.extract.encoder import BATCH_SECONDS, Encoder, Tap, Window, block_taps
 from speechprobe.extract.weights import load_preprocessor, load_transformers
 
 
 class WhisperEncoder(Encoder):
-    def __init__(self, model: Any, preprocessor: Any):
+    def __init__(self, model: Any, preprocessor: Any, more_taps: Sequence[Tap] = ()):
         self.preprocessor = preprocessor
         self.hop = preprocessor.hop_length * model.conv2.stride[0]
         self.window_seconds = preprocessor.chunk_length
-        super().__init__(model, block_taps(model.layers, self.hop), preprocessor.sampling_rate)
+        super().__init__(model, [*block_taps(model.layers, self.hop), *more_taps], preprocessor.sampling_rate)
 
     def allow_batches(self) -> None:
         self.batch_seconds = 2 * BATCH_SECONDS  # all windows are equally long, and no wide convolution comes first

@@ -15,6 +15,8 @@ _WRITERS = {
     "export": probing.export,
     "compare": analyses.compare,
     "units": analyses.units,
+    "lens": analyses.lens,
+    "erase": analyses.erase,
     "align": analyses.align,
     "synthesize": analyses.synthesize,
     "evaluate": quality.evaluate,

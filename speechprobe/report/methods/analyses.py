@@ -63,6 +63,46 @@ def units(methods: Methods, record: Record) -> None:
     )
 
 
+def lens(methods: Methods, record: Record) -> None:
+    speech(methods, record)
+    heads = dict.fromkeys(model["head"] for model in record["models"])
+    methods.say(
+        "Each layer of ",
+        *model_names(record),
+        f" was transcribed greedily by the model's own {' or '.join(heads)}, unchanged",
+        cite("decoderlens") if "decoder" in heads else cite(),
+    )
+    methods.say("Word and character error rates are total errors over total length, after both texts were normalised")
+    methods.say(f"Intervals are 95%, from 1,000 resamples of the {record['resampled']}s")
+
+
+def erase(methods: Methods, record: Record) -> None:
+    speech(methods, record)
+    alignments(methods, record)
+    methods.say(
+        f"We erased {record.name_of(record['label'])} from ",
+        *enumerated(record["erased"]),
+        " of ",
+        *model_names(record, False),
+        ", one layer at a time, by LEACE",
+        cite("leace"),
+        f" fitted to {counted(record['fitted_frames'], 'frame')}, and let the forward pass go on",
+    )
+    splits(methods, record)
+    methods.say(
+        f"New {record['probe']} probes were cross-validated on {counted(record['probed_frames'], 'frame')} of the tested "
+        f"utterances ({record['probe_split']})"
+    )
+    if record["request"]["wer"]:
+        controls = counted(record["request"]["randoms"], "random orthogonal erasure")
+        methods.say(
+            f"The model's own error rate was set against its mean under {controls} of the same rank",
+            cite("amnesic"),
+            ", with Holm's correction over the layers",
+            cite("holm"),
+        )
+
+
 def align(methods: Methods, record: Record) -> None:
     speech(methods, record)
     alignments(methods, record)

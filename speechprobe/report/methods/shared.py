@@ -63,6 +63,7 @@ def _model(run: Record, model: Mapping[str, Any], with_layers: bool) -> list[Pie
     details = [f"{source}, revision {model['revision'][:7]}"] if model.get("revision") else []
     if with_layers and layers:
         details.append(f"{len(layers)} layers, {layers[0]} to {layers[-1]}" if len(layers) > 1 else layers[0])
+    details += [f"in {model['dtype']}"] if model.get("dtype", "float32") != "float32" else []
     kind = model.get("kind", "")
     work = next((work for word, work in _BY_SOURCE.items() if word in source), _BY_KIND.get(kind, kind))
     adapted: list[Piece] = [" with a merged LoRA adapter", cite("lora")] if model.get("adapter") else []

@@ -1,5 +1,6 @@
 """The tables of `run`, `select` and `compare`, and the views of them that findings, figures and pages are made from."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from speechprobe.errors import check_known
+from speechprobe.extract.series import step_of
 from speechprobe.probing.names import BASELINE, BOUNDS
 from speechprobe.report.base import ResultTables, empty_table
 
@@ -70,6 +72,15 @@ class ProbingTables(ResultTables):
             label, key = (", ".join(map(results.name_of, names)) for results in (self, unnamed))
             curves.append(Curve(label, key, corpus, model, scores, best.set_index("target")))
         return curves
+
+    @cached_property
+    def series(self) -> dict[str, dict[int, Curve]]:
+        """Each training run of which several checkpoints were probed: their curves, in order of step."""
+        found: dict[str, dict[int, Curve]] = defaultdict(dict)
+        for curve in self.curves:
+            if named := step_of(curve.model):
+                found[f"{named[0].rstrip('-_=')} on {curve.corpus}"][named[1]] = curve
+        return {name: dict(sorted(steps.items())) for name, steps in found.items() if len(steps) > 1}
 
     def place_of(self, curve: Curve) -> str:
         return f"{self.name_of(curve.model)} on {self.name_of(curve.corpus)}"

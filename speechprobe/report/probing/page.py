@@ -29,6 +29,9 @@ def all_sections(results: ProbingTables, pictures: Mapping[str, Picture]) -> lis
     if results.curves:
         explained = terms("layers", "loss", "gain over duration")
         sections.append(Section("Explore", explorer=_explorer(results), terms=explained))
+    if results.series:
+        charts = charts_named(pictures, *(name for name in pictures if name.startswith("series_")))
+        sections.append(Section("Through training", charts=charts, choice="Show"))
     if not results.layers.empty:
         sections += selection.sections(results, pictures)
     if not results.offsets.empty:

@@ -1,5 +1,6 @@
 """What each figure of a probing study shows."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -37,6 +38,7 @@ def all_pictures(results: ProbingTables) -> dict[str, Picture]:
         pictures |= {name: heat_map(results, one, targets) for name, targets in heat_map_pages(one)}
         if (shown := losses(results, one, _MOST_LOSSES)).panels:
             pictures[f"losses_{one.key}"] = shown
+    pictures |= series(results)
     if not results.offsets.empty:
         pictures |= {f"offsets_{target}": offsets(results, target) for target in results.offsets["target"].unique()}
     if not results.layers.empty:
@@ -125,6 +127,23 @@ def heat_map(results: ProbingTables, curve: Curve, targets: Sequence[str]) -> Ma
         remarks={names[target]: flag for target, flag in best.loc[best["score"].isna(), "flag"].items()},
     )
     return Maps([shown], f"held-out {metrics_in(rows)}; dot: the chosen layer", (0, 1), listing=True)
+
+
+def series(results: ProbingTables) -> dict[str, Maps]:
+    """For each target, or for each family's mean if there are many, the score by training step and layer."""
+    by_name: dict[str, list[Map]] = defaultdict(list)
+    measures = {}
+    for run, steps in results.series.items():
+        rows = pd.concat(curve.rows.assign(step=step) for step, curve in steps.items())
+        is_few = rows["target"].nunique() <= _PANELS_A_FIGURE
+        for name, own in rows.groupby("target" if is_few else "family", sort=False):
+            own = own if is_few else own.assign(score=own["score"].clip(lower=0))
+            means = own.groupby(["step", "layer"], sort=False, as_index=False)["score"].mean()
+            by_name[name].append(
+                Map.of(f"{results.name_of(name)}: {run}", "layer", "training step", means, "layer", "step", "score")
+            )
+            measures[name] = f"{'held-out' if is_few else 'mean'} {metrics_in(own)}"
+    return {f"series_{name}": Maps(maps, measures[name]) for name, maps in by_name.items()}
 
 
 def offsets(results: ProbingTables, target: str) -> Maps:
