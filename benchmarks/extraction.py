@@ -8,12 +8,13 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import soundfile
 import torch
 import transformers as hf
 
 import speechprobe
-from benchmarks.harness import compare, measure, with_empty_cache
+from benchmarks.harness import command, compare, measure, python, with_empty_cache
 from speechprobe.compute import has_bfloat16
 from speechprobe.extract.checkpoint import find_model
 from tests import builders, reference
@@ -134,22 +135,34 @@ def families(data):
             compare(f"{family}, 12 utterances", baseline, found, worst_error(found.value, baseline.value))
 
 
-def gpu(data):
-    if not torch.cuda.is_available():
-        print("wav2vec2 on a GPU: there is none here")
-        return
-    corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=300)
-    found = ours(corpus, WAV2VEC2)  # first, since it turns TF32 off for both
-    model, prepare = hf.AutoModel.from_pretrained(WAV2VEC2).cuda(), hf.AutoFeatureExtractor.from_pretrained(WAV2VEC2)
+def whole_process(data):
+    """Half an hour of speech, with start-up, imports and loading on both sides."""
+    corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=140)
+    script = (
+        "import sys, soundfile; from tests import reference; states = reference.publisher(sys.argv[1]); "
+        "[reference.means(states(soundfile.read(path, dtype='float32')[0])) for path in sys.argv[2:]]"
+    )
+    baseline = python("-c", script, WAV2VEC2, *(utterance.audio.source for utterance in corpus))
+    for precision in ["exact", "fast"] if has_bfloat16("cpu") else ["exact"]:
+        with tempfile.TemporaryDirectory() as cache:
+            options = "--limit", 140, "--model", WAV2VEC2, "--precision", precision, "--cache", cache
+            compare(f"half an hour, {precision}", baseline, command("extract", data / "LibriSpeech", *options))
 
-    @torch.inference_mode()
-    def states(samples):
-        inputs = prepare(samples, sampling_rate=16000, return_tensors="pt").input_values.cuda()
-        means = [layer.mean(1, keepdim=True) for layer in model(inputs, output_hidden_states=True).hidden_states]
-        return reference.numbered(torch.stack(means).cpu())
 
-    baseline = loop(corpus, states)
-    compare(f"wav2vec2 on {torch.cuda.get_device_name()}", baseline, found, worst_error(found.value, baseline.value))
+def fast_errors(data):
+    """The worst layer of any clip, on published weights. The short clips are the shortest that are lowered."""
+    speech = speechprobe.read_corpus(data / "LibriSpeech", limit=12, seed=1)
+    corpora = {
+        "13 s": speech,
+        "3 s": speechprobe.read_corpus([u.audio.load(16000)[-48000:] for u in speech], sample_rate=16000),
+        "learners": speechprobe.read_corpus(data / "speechocean762", limit=24),
+        "emotions": speechprobe.read_corpus(data / "EmoDB.csv", limit=40),
+    }
+    for model in (WAV2VEC2, "openai/whisper-tiny", "kyutai/mimi"):
+        for name, corpus in corpora.items():
+            exact, fast = (ours(corpus, model, precision) for precision in ("exact", "fast"))
+            rows = pd.DataFrame({layer: list(vectors) for layer, vectors in exact.value.items()}).to_dict("records")
+            compare(f"{model}, {name}: exact, fast", exact, fast, worst_error(fast.value, rows))
 
 
 def long_file(data):

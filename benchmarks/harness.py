@@ -1,5 +1,7 @@
 """Timing, peak memory and printing."""
 
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -30,6 +32,15 @@ def measure(work):
     seconds = time.perf_counter() - start
     done.set()
     return Measured(seconds, peak[0] / 1e9, value)
+
+
+def python(*arguments):
+    """A whole process, with its start-up."""
+    return measure(lambda: subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, check=True))
+
+
+def command(*arguments):
+    return python("-m", "speechprobe", *arguments)
 
 
 def with_empty_cache(work):

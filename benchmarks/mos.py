@@ -1,14 +1,17 @@
 """Frozen MOS training on states computed once, against plain PyTorch that runs the encoder in every epoch."""
 
+import tempfile
+
 import numpy as np
 import pandas as pd
+import soundfile
 import torch
 from scipy.stats import spearmanr
 from torch import nn
 
 import speechprobe
 from benchmarks.extraction import WAV2VEC2
-from benchmarks.harness import compare, measure, with_empty_cache
+from benchmarks.harness import command, compare, measure, with_empty_cache
 from speechprobe.quality.mos.heads import AttentionHead
 from tests import reference
 
@@ -58,3 +61,22 @@ def frozen(data):
     ours = with_empty_cache(lambda cache: speechprobe.train_mos(frame, WAV2VEC2, cache=cache, **options))
     srcc = f"validation SRCC {baseline.value:.3f} -> {ours.value.choices['validation_srcc'].item():.3f}"
     compare(f"frozen MOS, 30 clips, {EPOCHS} epochs", baseline, ours, srcc)
+
+
+def default(data):
+    """Clips of 4 s with known noise levels, as whole processes."""
+    random, rows = np.random.default_rng(3), []
+    with tempfile.TemporaryDirectory() as folder:
+        for utterance in speechprobe.read_corpus(data / "LibriSpeech", limit=300):
+            samples, snr = utterance.audio.load(16000)[:64000], random.uniform(0, 30)
+            noisy = samples + random.normal(0, samples.std() * 10 ** (-snr / 20), len(samples))
+            soundfile.write(path := f"{folder}/{utterance.id}.wav", noisy, 16000)
+            rows.append({"path": path, "speaker": utterance.speaker, "mos": 1 + snr / 7.5})
+        pd.DataFrame(rows).to_csv(manifest := f"{folder}/ratings.csv", index=False)
+        extracted = command("extract", manifest, "--model", WAV2VEC2, "--cache", f"{folder}/a").seconds
+        trained = command(
+            "mos", "train", manifest, "--model", WAV2VEC2, "--cache", f"{folder}/b", "--out", f"{folder}/out"
+        )
+    print(
+        f"default mos train, 300 clips: {trained.seconds:.0f} s, {trained.seconds / extracted:.1f} times one extraction"
+    )

@@ -1,6 +1,7 @@
 """Probes on simulated vectors of width 768: causes seen through a nonlinearity and noise, with speaker effects."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,21 @@ def ridge(data):
             lambda vectors, values, fold: reference.ridge_probes(vectors, values, *fold.stopping, fold.test, PENALTIES),
             *size,
         )
+
+
+def hard(data):
+    """Targets with gaps, many classes, and the weighted sum of layers."""
+    layers, values, groups, _ = simulated(1000, 500, 1, 20)
+    with_gaps = np.where(np.random.default_rng(0).random(values.shape) < 0.02, np.nan, values)
+    for probe in ("ridge", "mlp"):
+        run = partial(speechprobe.probe, layers, groups=groups, probe=probe, controls=False, folds=5)
+        whole, gaps = (measure(partial(run, pd.DataFrame(table))).seconds for table in (values, with_gaps))
+        print(f"{probe}, 500 targets, 1000 rows: {whole:.1f} s; with 2% missing {gaps:.1f} s", flush=True)
+    layers, values, groups, _ = simulated(10_000, 1, 1, 20)
+    for count in (10, 100, 1000):
+        classes = pd.DataFrame({"class": pd.qcut(values[:, 0], count, labels=False).astype(str)})
+        found = measure(partial(speechprobe.probe, layers, classes, groups=groups, controls=False))
+        print(f"mlp, {count} classes, 10000 rows: {found.seconds:.1f} s", flush=True)
 
 
 def scale(data):

@@ -1,7 +1,5 @@
 """The command, cold and warm, against the plain ways in sequence."""
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
@@ -11,7 +9,7 @@ import pandas as pd
 
 import speechprobe
 from benchmarks.extraction import WAV2VEC2
-from benchmarks.harness import compare, measure
+from benchmarks.harness import command, compare, measure, python
 from speechprobe.probing.grouping import Grouping
 from speechprobe.probing.names import BASELINE
 from speechprobe.probing.splits import Splitter
@@ -19,14 +17,6 @@ from speechprobe.workflows.dataset import Dataset
 from tests import reference
 
 UTTERANCES = 50
-
-
-def command(*arguments):
-    return measure(
-        lambda: subprocess.run(
-            [sys.executable, "-m", "speechprobe", *map(str, arguments)], capture_output=True, check=True
-        )
-    )
 
 
 def cold(data):
@@ -59,10 +49,13 @@ def cold(data):
                         reference.single_probe(layer, target, *fold.stopping, fold.test)
 
         compare(f"whole run, cold, {UTTERANCES} utterances", measure(plain), ours)
+        importing = python("-c", "import torch; from transformers import Wav2Vec2Model")
+        print(f"importing torch and Wav2Vec2Model: {importing.seconds:.2f} s", flush=True)
         for name, arguments in {
             "the same run again": run,
             "with one more target": (*run, "--targets", "all,gender"),
             "redrawing": ("report", f"{scratch}/out", "--out", f"{scratch}/redrawn"),
+            "cache list": ("cache", "list", "--cache", scratch),
             "--help": ("--help",),
         }.items():
             print(f"{name}: {command(*arguments).seconds:.2f} s", flush=True)

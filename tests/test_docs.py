@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from docs import write_api
 from speechprobe.cli.parser import build_parser
 from speechprobe.quality.metrics.catalogue import METRICS, PANELS
 
@@ -50,3 +51,7 @@ def test_the_metrics_page_follows_the_catalogue():
 def test_the_scripts_import(script):
     module = importlib.import_module(f"{script.parent.name}.{script.stem}")
     assert any(map(inspect.isfunction, vars(module).values()))
+
+
+def test_the_api_reference_follows_the_docstrings():
+    assert write_api.PAGE.read_text("utf-8") == write_api.page(), "run python -m docs.write_api"

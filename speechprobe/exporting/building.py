@@ -119,10 +119,9 @@ def write_onnx(module: standalone.Predictor, settings: Mapping[str, Any], folder
     finally:
         for log, level in zip(logs, levels, strict=True):
             log.setLevel(level)
-    program.model.metadata_props |= {
-        "sample_rate": str(settings["sample_rate"]),
-        "columns": json.dumps(settings["columns"]),
-    }
+    program.model.metadata_props.update(
+        sample_rate=str(settings["sample_rate"]), columns=json.dumps(settings["columns"])
+    )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they name the files of this machine
     program.save(folder / "model.onnx")

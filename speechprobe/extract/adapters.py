@@ -21,7 +21,7 @@ def load_merged(folder: Path, adapter: Path, loader: Any, dtype: torch.dtype) ->
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if (head := state.get(f"{_WRAPPING}lm_head.weight")) is not None:
         config.vocab_size = len(head)
-    headless = transformers.MODEL_MAPPING[type(config)]
+    headless: Any = transformers.MODEL_MAPPING[type(config)]
     model, report = _trained_class(settings, config, headless, state).from_pretrained(
         **_plain_weights(folder),
         config=config,
@@ -32,7 +32,7 @@ def load_merged(folder: Path, adapter: Path, loader: Any, dtype: torch.dtype) ->
     settings.task_type = None  # peft's classes for tasks expect models of text
     with warnings.catch_warnings(action="ignore"):
         wrapped = peft.get_peft_model(model, settings)
-        outcome = peft.set_peft_model_state_dict(wrapped, state, ignore_mismatched_sizes=True)
+        outcome: Any = peft.set_peft_model_state_dict(wrapped, state, ignore_mismatched_sizes=True)
     strays = [name for name in (*outcome.unexpected_keys, *outcome.missing_keys) if "lora_" in name]
     if strays:
         raise InputError(f"The adapter in {adapter} does not fit its model, in {listed(sorted(strays), 2)}.")

@@ -29,7 +29,7 @@ class Eraser(NamedTuple):
     reading: np.ndarray
     writing: np.ndarray
 
-    def __call__(self, states: Tensor) -> Tensor:
+    def apply(self, states: Tensor) -> Tensor:
         mean, reading, writing = (torch.from_numpy(part).to(states.device, states.dtype) for part in self)
         return states - (states - mean) @ reading @ writing
 
@@ -88,7 +88,7 @@ class _Erasure(Reading):
     def arrays(self) -> dict[str, np.ndarray]:
         arrays = self._plain.arrays()
         for erased, pool in self._later.items():
-            own = self._how.erasers[erased][0](torch.from_numpy(arrays[erased])).numpy()
+            own = self._how.erasers[erased][0].apply(torch.from_numpy(arrays[erased])).numpy()
             arrays |= {frames_name(layer, erased): rows for layer, rows in ({erased: own} | pool.arrays()).items()}
         return arrays | {name: as_array(texts) for name, texts in self._texts.items()}
 
@@ -99,7 +99,7 @@ class _Erasure(Reading):
             finals = {PLAIN_TEXT: self._pass(part, self._plain)}
         for layer, erasers in how.erasers.items():
             for number, eraser in enumerate(erasers if how.last else erasers[:1]):
-                with replay.editing(layer, eraser):
+                with replay.editing(layer, eraser.apply):
                     finals[text_name(layer, number)] = self._pass(part, None if number else self._later[layer])
         if how.last:
             texts = recogniser_of(how.checkpoint, self.encoder)(

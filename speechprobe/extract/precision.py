@@ -1,6 +1,6 @@
 """``--precision fast``: one rule for each kind of device says which products run in sixteen bits.
 
-A model's last blocks magnify rounding errors many times, so they stay exact. docs/models.md gives the errors.
+A model's last blocks magnify rounding errors many times, so they stay exact. docs/performance.md gives the errors.
 """
 
 from collections.abc import Callable, Iterator

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from speechprobe.compute import trainable_linear
 from speechprobe.probing.feeds import batches
@@ -19,7 +19,7 @@ def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int, a
     """Softmax weights for one target, trained with an MLP on the training rows and stopped on the validation rows."""
     device, classes = layers[0].device, len(labels.classes[0])
     scalers = [Scaler.fit(layer, torch.from_numpy(fold.train), limited=not as_in_paper) for layer in layers]
-    logits = nn.Parameter(torch.zeros(len(layers), device=device))
+    logits = torch.zeros(len(layers), device=device, requires_grad=True)
     best = logits.detach().softmax(0)
     if not trainable(labels, fold):
         return Mix(scalers, best)
@@ -30,8 +30,8 @@ def learn_mix(layers: Sequence[Tensor], labels: Labels, fold: Fold, seed: int, a
         torch.randn(units, width, generator=random) / (3 * width) ** 0.5,
         torch.randn(classes or 1, units, generator=random) / units,
     )
-    first, second = (nn.Parameter(start.to(device)) for start in starts)
-    biases = [nn.Parameter(torch.zeros(len(weight), device=device)) for weight in (first, second)]
+    first, second = (start.to(device).requires_grad_() for start in starts)
+    biases = [torch.zeros(len(weight), device=device, requires_grad=True) for weight in (first, second)]
     groups = [{"params": [logits], "lr": _RATE_OF_WEIGHTS}, {"params": [first, second, *biases], "lr": _RATE_OF_HEAD}]
     optimiser = torch.optim.Adam(groups, fused=True)
     standardised = torch.empty(len(layers[0]), len(layers), width, device=device)

@@ -11,7 +11,7 @@ from speechprobe.corpus.reading import CorpusLike
 from speechprobe.corpus.spans import SpannedCorpus
 from speechprobe.corpus.speakers import INDEPENDENT, ONE_SPEAKER, with_known_groups
 from speechprobe.corpus.splitting import assign_splits
-from speechprobe.engine.job import PathLike
+from speechprobe.engine.job import Job, PathLike
 from speechprobe.extract.checkpoint import ModelLike
 from speechprobe.extract.extraction import Pooling
 from speechprobe.extract.models import Model
@@ -135,6 +135,8 @@ def train_mos(
         study, inputs = dataset.study(targets, extracted, sweep, group, with_sentences=with_sentences)
         recordings = dataset.recordings
         find_scale(ratings[recordings.corpus.ids], settings.scale)  # the usable clips' ratings must vary too
+        if finetune:
+            avoid_wrong_gradients(job, [model.checkpoint.family for model in dataset.models])
         fitter = Fitter(job, dataset.models, recordings, [vectors for _, vectors in extracted], study.labels, settings)
         validation = CrossValidation(fitter, study, inputs, range(seed, seed + seeds), with_final=folder is not None)
         about: dict[str, Any] = {
@@ -162,6 +164,13 @@ def train_mos(
         for state in fitter.states:
             state.remove()
     return results
+
+
+def avoid_wrong_gradients(job: Job, families: Sequence[str]) -> None:
+    """On MPS, reflection padding has wrong gradients past 65,536 samples. These two codecs pad the waveform so."""
+    if {"encodec", "speechtokenizer"} & set(families) and job.device == "mps":
+        job.note("This codec is fine-tuned on the CPU, since MPS gives wrong gradients for its padding.")
+        job.device = "cpu"
 
 
 def _first_pass(dataset: Dataset, settings: MosSettings) -> list[tuple[Model, Vectors]]:

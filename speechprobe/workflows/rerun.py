@@ -156,7 +156,8 @@ class _Places:
         if len(self._moves) < len(moved):
             raise InputError("--moved takes a path as it was and as it is, such as --moved /data/old=/data/new.")
         self._working_folder, self._folder = Path(record.get("working_folder", "")), folder.resolve()
-        self._earlier_folder = record["request"].get("out")
+        written_to = record["request"].get("out")
+        self._earlier_folder = written_to and self._working_folder / written_to
         self._sources = {model.get("source") for model in record.get("models", ())}
         self.notes: list[str] = []
 

@@ -230,7 +230,7 @@ def test_the_generic_family_refuses_a_time_axis_that_it_cannot_verify(tmp_path, 
     monkeypatch.setattr(
         type(model.model.encoder), "forward", lambda self, input_values: forward(self, input_values.flip(1))
     )
-    with pytest.raises(InputError, match="cannot be sure.*does not show in the frames of that time"):
+    with pytest.raises(InputError, match=r"cannot be sure.*does not show in the frames of that time"):
         speechprobe.load_encoder(tmp_path)
 
 
@@ -266,7 +266,7 @@ def test_an_adapter_is_merged_and_keyed_by_both_sets_of_weights(family, kind, be
 def test_an_adapter_of_another_model_is_refused(checkpoint, model, tmp_path):
     adapted(checkpoint("whisper"), tmp_path, hf.WhisperModel)
     shutil.copytree(model, tmp_path, dirs_exist_ok=True)
-    with pytest.raises(InputError, match="does not fit|Could not load"):
+    with pytest.raises(InputError, match=r"does not fit|Could not load"):
         vectors_of(tmp_path)
 
 

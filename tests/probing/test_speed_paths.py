@@ -50,7 +50,7 @@ def test_layers_and_folds_train_at_once_on_a_gpu_as_they_would_alone(width, opti
     monkeypatch.setattr(mlp, "train", within_memory)
     together = speechprobe.probe(layers, targets, **options)
     assert sizes[:3] == [18, 9, 9]  # two layers, three folds and three numbers, and then halves of those
-    if "deep" in options.values():  # at its high learning rate, rounding soon takes a network another way
+    if options.get("probe") == "deep":  # at its high learning rate, rounding soon takes a network another way
         np.testing.assert_allclose(together.table["r2"], alone.table["r2"], atol=0.15)
     else:
         assert_same(together, alone, 5e-3)

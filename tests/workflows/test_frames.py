@@ -74,7 +74,7 @@ def test_a_tier_gives_the_rows_and_a_table_of_spans_does_the_same(spoken, model,
     ],
 )
 def test_interval_and_point_tiers_label_any_kind_of_row(pooling, tier, labelled, spoken, model):
-    results = speechprobe.run(spoken, model, targets=f"tier:{tier}", pooling=pooling, probe="ridge", layers="conv7")
+    results = speechprobe.run(spoken, model, targets=f"tier:{tier}", pooling=pooling, **QUICK)
     assert set(results.table["n_test"]) == {labelled}
     assert results.best_layers["score"].item() > 0.8
 
@@ -87,7 +87,7 @@ def test_a_textgrid_that_has_only_the_users_tier_is_not_taken_for_a_transcript(s
 
 
 def test_a_phone_is_read_within_its_own_time_and_not_from_its_neighbours(spoken, model, cli, tmp_path):
-    arguments = "--offsets", "-150:250:100", "--layers", "conv7", "--probe", "ridge"
+    arguments = "--offsets", "-150:250:100", "--layers", "conv5", "--probe", "ridge"
     status, output, _ = cli("run", spoken, "--model", model, *arguments, "--out", tmp_path)
     scores = pd.read_csv(tmp_path / "offsets.csv").pivot(index="offset_ms", columns="layer", values="score")
     assert (status, list(scores.index), "+50 ms from the onset" in output) == (0, [-150, -50, 50, 150, 250], True)
@@ -141,6 +141,6 @@ def test_mistakes_are_named(options, message, spoken, model, tmp_path):
 
 
 def test_phone_targets_without_alignments_are_refused_but_pitch_needs_none(manifest, model):
-    with pytest.raises(InputError, match="no transcripts. Give TextGrids"):
+    with pytest.raises(InputError, match=r"no transcripts. Give TextGrids"):
         speechprobe.run(manifest, model, pooling="frame", targets="manner")
     assert speechprobe.run(manifest, model, pooling="frame", frames=5, targets="f0", **QUICK).run["rows"] == 240

@@ -78,7 +78,10 @@ def test_no_linear_trace_is_left_on_the_fitted_rows(kind):
         np.float32
     )
     eraser = fit_eraser(states, concept)
-    for rows, (low, high) in ((states, (0.05, 1)), (eraser(torch.from_numpy(states).double()).numpy(), (-1e-9, 1e-9))):
+    for rows, (low, high) in (
+        (states, (0.05, 1)),
+        (eraser.apply(torch.from_numpy(states).double()).numpy(), (-1e-9, 1e-9)),
+    ):
         assert low < LinearRegression(tol=1e-7).fit(rows, concept).score(rows, concept) < high
     assert (
         eraser.reading.shape[1] == random_eraser(eraser, [0]).reading.shape[1] == (8 if kind == "faint number" else 39)

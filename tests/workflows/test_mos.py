@@ -12,10 +12,12 @@ from scipy import stats
 
 import speechprobe
 from speechprobe import InputError
+from speechprobe.engine.job import Job
 from speechprobe.extract.encoder import Encoder
 from speechprobe.probing.ridge import PENALTIES
 from speechprobe.quality.mos import training
 from speechprobe.quality.mos.heads import AttentionHead
+from speechprobe.workflows.mos_train import avoid_wrong_gradients
 from tests import reference
 from tests.builders import voice, write_audio
 
@@ -285,3 +287,11 @@ def test_with_very_many_clips_only_the_best_layers_are_joined(model, rated, tmp_
     assert json.loads((tmp_path / "mos.json").read_text())["layers"] == [
         [sweep.set_index("layer")["validation_loss"].idxmin()]
     ]
+
+
+@pytest.mark.parametrize(("family", "device"), [("encodec", "cpu"), ("speechtokenizer", "cpu"), ("waveform", "mps")])
+def test_codecs_that_pad_by_reflection_are_not_fine_tuned_on_mps(family, device, tmp_path):
+    with Job(tmp_path) as job:
+        job.device = "mps"
+        avoid_wrong_gradients(job, [family])
+    assert job.device == device

@@ -80,7 +80,7 @@ def test_a_corpus_that_has_moved_is_found(study, tmp_path):
     (tmp_path / "home").rename(tmp_path / "house")
     speechprobe.rerun("house/first", "with-the-results")
     (tmp_path / "house/corpus").rename(tmp_path / "elsewhere")
-    with pytest.raises(InputError, match="no longer there. Say where it is with --corpus"):
+    with pytest.raises(InputError, match=r"no longer there. Say where it is with --corpus"):
         speechprobe.rerun("house/first", "lost")
     assert speechprobe.rerun("house/first", "told", corpus="elsewhere/manifest.csv").run["changes"] == []
     scores = [
@@ -91,7 +91,7 @@ def test_a_corpus_that_has_moved_is_found(study, tmp_path):
 
 
 def test_a_run_from_before_the_full_record_says_what_is_missing(tmp_path):
-    with pytest.raises(InputError, match="the corpus's path, its reading options .* are missing"):
+    with pytest.raises(InputError, match=r"the corpus's path, its reading options .* are missing"):
         speechprobe.rerun(Path(__file__).parents[1] / "format_1/run", tmp_path)
 
 
@@ -131,7 +131,8 @@ def test_the_methods_state_what_was_done_and_compile_with_their_references(study
     ):
         assert fact in methods
     assert str(tmp_path) not in methods
-    document = r"\documentclass{article}\begin{document}\input{methods}\nocite{*}\bibliographystyle{plain}\bibliography{references}\end{document}"
+    body = r"\input{methods}\nocite{*}\bibliographystyle{plain}\bibliography{references}"
+    document = r"\documentclass{article}\begin{document}" + body + r"\end{document}"
     (study / "all.tex").write_text(document)
     shutil.copy(Path(speechprobe.__file__).parent / "report/templates/references.bib", study)
     assert pdflatex(study) == 1

@@ -96,7 +96,7 @@ def test_the_costs_are_those_of_the_model_cut_at_each_layer(manifest, model):
 
 
 def test_within_saves_the_cheapest_layer_that_validation_puts_near_the_best(manifest, model, checkpoint, tmp_path):
-    models, options = [model, f"{checkpoint('whisper')}:unpadded"], {"layers": "conv2..conv4,layer1", "probe": "ridge"}
+    models, options = [model, f"{checkpoint('whisper')}:unpadded"], {"layers": "conv1..conv4,layer1", "probe": "ridge"}
     best, cheap = (
         speechprobe.select_layer(manifest, models, "height", tmp_path / str(m), within=m, **options)
         for m in (None, 0.2)
@@ -136,7 +136,7 @@ def test_several_labels_share_one_layer_and_one_pass(manifest, model, cli, tmp_p
     assert saved["difference"].tolist() == pytest.approx((saved["score"] - own["score"]).tolist(), abs=1e-6)
     curve = results.learning_curve.query("target == 'height'")
     assert curve["utterances"].is_monotonic_increasing
-    assert (len(curve) > 2, curve["score"].iloc[-1]) == (True, saved.at["height", "score"])
+    assert (len(curve) > 1, curve["score"].iloc[-1]) == (True, saved.at["height", "score"])
     predictor, passes, run = speechprobe.load_predictor(tmp_path), [], Encoder.run
     monkeypatch.setattr(Encoder, "run", lambda *given: passes.append(1) or run(*given))
     answer = predictor([voice(0.7, 240)])

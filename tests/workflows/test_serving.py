@@ -143,7 +143,7 @@ def test_a_layer_is_a_step_of_a_pipeline_and_a_search_runs_the_model_once(model,
     order = np.random.default_rng(0).permutation(20)
     assert search.fit(others["path"][order], others["height"][order]).best_score_ > 0.5
     assert len(passes) == 18
-    with pytest.raises(InputError, match="clip 1 .file not found"):
+    with pytest.raises(InputError, match=r"clip 1 .file not found"):
         step.transform([others["path"][0], "absent.wav"])
 
 

@@ -74,7 +74,7 @@ def test_rank_and_dimension_are_those_of_known_shapes():
     random = np.random.default_rng(0)
     flat = random.uniform(size=(3000, 4))
     assert effective_rank(
-        (random.normal(size=(3000, 7)) @ np.linalg.qr(random.normal(size=(40, 7)))[0].T)
+        random.normal(size=(3000, 7)) @ np.linalg.qr(random.normal(size=(40, 7)))[0].T
     ) == pytest.approx(7, abs=0.02)
     curved = np.sin(flat @ random.normal(size=(4, 40))).astype(np.float32)
     assert intrinsic_dimension(np.concatenate([curved, curved[:500]]) + 100) == pytest.approx(4, abs=0.4)

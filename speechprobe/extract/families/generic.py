@@ -101,8 +101,9 @@ class GenericEncoder(Encoder):
         return self.frames(samples, ["layer0"])["layer0"]
 
     def _unsure(self, reason: str) -> InputError:
+        config: Any = self.model.config
         return InputError(
-            f"speechprobe cannot be sure of the layers of this {self.model.config.model_type!r} model: {reason}. "
+            f"speechprobe cannot be sure of the layers of this {config.model_type!r} model: {reason}. "
             "Name them yourself with speechprobe.TorchEncoder."
         )
 
