@@ -43,6 +43,7 @@ BENCHMARKS = {
     "verdicts": "verdicts.simulate",
     "evaluation": "evaluation.panel",
     "whole-run": "whole_run.cold",
+    "second-run": "whole_run.warm",
 }
 
 

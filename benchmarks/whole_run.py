@@ -19,24 +19,17 @@ from tests import reference
 UTTERANCES = 50
 
 
+def _run(data, scratch):
+    options = "--limit", UTTERANCES, "--model", WAV2VEC2, "--cache", scratch
+    return "run", data / "LibriSpeech", *options, "--out", f"{scratch}/out"
+
+
 def cold(data):
     """The baseline is spared alignment, the other targets, baselines, intervals, figures and start-up."""
     corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=UTTERANCES)
     with tempfile.TemporaryDirectory() as scratch:
         speechprobe.download("spacy", cache=scratch)
-        run = (
-            "run",
-            data / "LibriSpeech",
-            "--limit",
-            UTTERANCES,
-            "--model",
-            WAV2VEC2,
-            "--cache",
-            scratch,
-            "--out",
-            f"{scratch}/out",
-        )
-        ours = command(*run)
+        ours = command(*_run(data, scratch))
         targets = pd.read_csv(Path(scratch, "out/targets.csv")).select_dtypes("number")
 
         def plain():
@@ -49,17 +42,24 @@ def cold(data):
                         reference.single_probe(layer, target, *fold.stopping, fold.test)
 
         compare(f"whole run, cold, {UTTERANCES} utterances", measure(plain), ours)
+        _share_of_baselines(corpus, scratch, ours.seconds)
+
+
+def warm(data):
+    """The second run, beside the least that any script pays."""
+    with tempfile.TemporaryDirectory() as scratch:
+        speechprobe.download("spacy", cache=scratch)
+        print(f"cold: {command(*(run := _run(data, scratch))).seconds:.0f} s", flush=True)
         importing = python("-c", "import torch; from transformers import Wav2Vec2Model")
         print(f"importing torch and Wav2Vec2Model: {importing.seconds:.2f} s", flush=True)
         for name, arguments in {
             "the same run again": run,
             "with one more target": (*run, "--targets", "all,gender"),
-            "redrawing": ("report", f"{scratch}/out", "--out", f"{scratch}/redrawn"),
+            "redrawing": ("report", f"{scratch}/out", "--cache", f"{scratch}/empty", "--out", f"{scratch}/redrawn"),
             "cache list": ("cache", "list", "--cache", scratch),
             "--help": ("--help",),
         }.items():
             print(f"{name}: {command(*arguments).seconds:.2f} s", flush=True)
-        _share_of_baselines(corpus, scratch, ours.seconds)
 
 
 def _share_of_baselines(corpus, cache, whole):

@@ -61,7 +61,7 @@ def lens(
 
     Examples
     --------
-    >>> clips = speechprobe.synthesize(["The kettle has boiled."], "kettle", voices="en_US-john-medium", vary=False)
+    >>> clips = speechprobe.synthesize(["The kettle has boiled."], "spoken", voices="en_US-john-medium", vary=False)
     >>> speechprobe.lens(clips, "wav2vec2", layers="layer1,layer12").table["wer"].is_monotonic_decreasing
     True
     """

@@ -23,7 +23,7 @@ def test_frames_takes_samples_as_predict_does(model):
 
 def test_an_adapter_is_not_ignored(model, tmp_path):
     (shutil.copytree(model, tmp_path / "m") / "adapter_config.json").write_text("{}")
-    with pytest.raises(InputError, match="merge_and_unload"):
+    with pytest.raises(InputError, match="not a LoRA adapter"):
         find_model(tmp_path / "m")
 
 

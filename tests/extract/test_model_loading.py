@@ -42,6 +42,11 @@ def test_missing_mockingjay_weights_are_an_error(checkpoint, tmp_path):
         speechprobe.embed(CLIPS, tmp_path / "broken.ckpt")
 
 
+def _of_images(folder):
+    write_text(folder / "config.json", '{"model_type": "vit"}')
+    write_text(folder / "preprocessor_config.json", '{"size": 224}')
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -49,7 +54,7 @@ def test_missing_mockingjay_weights_are_an_error(checkpoint, tmp_path):
         (lambda folder: (folder / "model.safetensors").unlink(), "has no weights"),
         (lambda folder: (folder / "config.json").unlink(), "no readable config.json"),
         (lambda folder: (folder / "preprocessor_config.json").unlink(), "no preprocessor_config.json"),
-        (lambda folder: write_text(folder / "config.json", '{"model_type": "vit"}'), "'vit' model.*TorchEncoder"),
+        (_of_images, "'vit' model.*TorchEncoder"),
     ],
 )
 def test_a_broken_or_unsupported_model_is_named(copied, damage, message):

@@ -12,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import speechprobe
-from speechprobe.probing import networks, ridge
-from speechprobe.probing.feeds import Feed
+from speechprobe.probing import decomposition, networks, ridge
+from speechprobe.probing.feeds import Feed, batches
 from speechprobe.probing.fitted import EncodedTargets
 from speechprobe.probing.folds import Fold, Holdout
 from speechprobe.probing.grouping import Grouping
@@ -68,7 +68,7 @@ def test_a_stack_follows_separate_networks_step_for_step_and_each_stops_alone(hi
             return measure(outputs[known], encoded.wanted[number][:, rows].T[known])
 
         history = [(loss_on(fold.stopping.validation).item(), linears[0].weight.detach().clone())]
-        for rows, mask, check in networks.batches(fold.stopping, training, random.set_state(state)):
+        for rows, mask, check in batches(fold.stopping, training, random.set_state(state)):
             optimiser.zero_grad()
             loss_on(rows, mask.T / 0.9).backward()
             optimiser.step()
@@ -126,7 +126,7 @@ def test_ridge_matches_scikit_learn(rows, width):
 @pytest.mark.parametrize("most_left_out", [0, 250])
 def test_inner_validation_equals_refitting_with_scikit_learn(rows, width, most_left_out, monkeypatch):
     """Both ways of leaving rows out, with speakers and sentences crossed, and a target with gaps."""
-    monkeypatch.setattr(ridge, "_MOST_LEFT_OUT", most_left_out)
+    monkeypatch.setattr(decomposition, "MOST_LEFT_OUT", most_left_out)
     vectors, labels, _ = problem(rows, width)
     fold = Splitter().split(Grouping.of(rows, np.arange(rows) % 10, np.arange(rows) // 10, None)).folds[0]
     inputs = StandardScaler().fit(vectors[fold.train].double()).transform(vectors.double())

@@ -74,7 +74,8 @@ def test_only_a_new_target_is_trained_and_the_others_keep_their_results(tmp_path
 def test_whole_commands_keep_their_tensors_on_one_device(gpu, spoken, manifest, model, tmp_path):
     options = {"cache": tmp_path, "layers": "conv6,conv7"}
     assert speechprobe.select_layer(manifest, model, "height", folds=2, **options).run["device"] == "cuda"
-    assert speechprobe.units(spoken, model, clusters=4, **options).table["pnmi"][0] > 0.1
+    units = speechprobe.units(spoken, model, clusters=4, **options).table.iloc[0]
+    assert units["pnmi"] > 3 * units["pnmi_shuffled"]
     assert len(
         speechprobe.run(spoken, model, pooling="frame", targets="phone", probe="ridge", controls="mdl", **options).table
     )

@@ -105,7 +105,7 @@ def test_another_models_results_are_replaced_only_when_asked(tmp_path, manifest,
 
 
 def test_an_option_that_takes_one_value_is_not_taken_twice(cli):
-    status, _, errors = cli("select", "c", "--model", "a", "--model", "b", "--label", "l", "--out", "o")
+    status, _, errors = cli("erase", "c", "--model", "a", "--model", "b", "--label", "l", "--out", "o")
     assert (status, "--model takes one value" in errors) == (2, True)
 
 

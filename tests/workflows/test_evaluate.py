@@ -66,7 +66,7 @@ def test_folders_are_matched_by_name_and_failures_are_shown_but_not_scored(evalu
     assert pd.read_csv(out / "systems.csv")["system"][0] == "'" + HOSTILE
     assert len(json.loads((out / "run.json").read_text())["metrics"]["distillmos"]["sha256"]["distill_mos_v7.pt"]) == 64
     assert {f.stem for f in out.glob("figures/*_1col.pdf")} == {
-        f"{n}_1col" for n in ("systems", "radar", "lengths", "drift", "distances")
+        f"{n}_1col" for n in ("systems", "lengths", "drift", "distances")
     }
 
 
@@ -84,7 +84,7 @@ def test_the_page_keeps_names_as_text(evaluated, browse):
 
 
 def test_the_latex_compiles(evaluated, pdflatex):
-    assert pdflatex(evaluated[1] / "tables") == len(evaluated[0].tables())
+    assert pdflatex(evaluated[1] / "tables") == len(evaluated[0].tables()) + 1  # the page's list of worst clips
 
 
 def test_a_saved_evaluation_reads_back_and_redraws(evaluated, tmp_path):
@@ -217,7 +217,7 @@ def test_a_metric_of_whole_sets_scores_each_system_against_natural_speech(system
     monkeypatch.setattr(Scorer, "_load", lambda scorer, device: share_of_clips)
     results = speechprobe.evaluate(systems, "ttsds2", tmp_path / "out", cache=tmp_path / "cache")
     assert results.systems["ttsds2"].tolist() == pytest.approx([100 * 6 / 9, 100, np.nan], nan_ok=True)
-    assert results.winners["system"].tolist() == ["loud"]
+    assert results.winners.empty  # one score for each system gives nothing to test
 
 
 def test_a_callable_is_timed_and_its_errors_are_failures(monkeypatch):
@@ -322,3 +322,11 @@ def test_failures_cost_a_system_that_is_better_where_it_speaks():
     assert (
         speechprobe.evaluate(pd.DataFrame(rows).assign(sample_rate=16000), "score").winners["system"].item() == "steady"
     )
+
+
+def test_three_metrics_with_a_direction_get_a_radar_chart(manifest, tmp_path):
+    clips = pd.read_csv(manifest)[:12]
+    clips = clips.assign(path=f"{manifest.parent}/" + clips["path"], sentence=clips.index // 2, system=["a", "b"] * 6)
+    clips = clips.assign(first=clips.index % 2, second=-clips["height"], third=clips["height"])
+    speechprobe.evaluate(clips, "first,second,third:lower", tmp_path)
+    assert (tmp_path / "figures/radar.pdf").exists()

@@ -91,11 +91,9 @@ def test_a_phone_is_read_within_its_own_time_and_not_from_its_neighbours(spoken,
     status, output, _ = cli("run", spoken, "--model", model, *arguments, "--out", tmp_path)
     scores = pd.read_csv(tmp_path / "offsets.csv").pivot(index="offset_ms", columns="layer", values="score")
     assert (status, list(scores.index), "+50 ms from the onset" in output) == (0, [-150, -50, 50, 150, 250], True)
-    assert (scores.at[50, "phone at that time"], scores.loc[50].min() > 0.7, scores.drop(50).max().max() < 0.4) == (
-        1,
-        True,
-        True,
-    )
+    # Within the phone, a random convolution reads it in part. Outside it, nothing should: chance is a sixth.
+    assert (scores.loc[50, ["phone at that time", "mfcc", "conv5"]] > [0.99, 0.9, 0.4]).all()
+    assert scores.drop(index=50, columns="mfcc").max().max() < 0.3  # MFCC deltas reach back over 50 ms
 
 
 def test_group_phone_never_trains_on_the_phone_that_it_tests(data, model):

@@ -126,7 +126,8 @@ def test_erasing_phones_hides_them_from_a_fresh_probe_and_is_cached_by_its_edit(
     status, output, _ = cli("erase", *arguments, "--label", "phone", "--out", tmp_path / "a")
     table, results = pd.read_csv(tmp_path / "a/erasure.csv"), speechprobe.load_results(tmp_path / "a")
     assert (status, table["layer"].tolist(), table["rank"].tolist()) == (0, ["conv7", "layer2"], [5, 5])
-    assert (table["score_after"] < table["score_before"] - 0.2).all()
+    above_guessing = table[["score_before", "score_after"]].sub(table["score_guessing"], axis=0)
+    assert (above_guessing["score_after"] < 0.6 * above_guessing["score_before"]).all()
     assert results.recovery.query("erased == 'conv7'")["layer"].tolist() == [
         "conv7",
         "projection",

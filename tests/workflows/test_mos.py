@@ -98,7 +98,7 @@ def test_train_predict_and_score_after_a_move(rated, model, cli, tmp_path):
     (tmp_path / "a").rename(tmp_path / "b")
     assert cli("mos", "predict", tmp_path / "b", rated, "--out", tmp_path / "p.csv")[0] == 0
     predicted = pd.read_csv(tmp_path / "p.csv")
-    assert list(predicted) == ["id", "mos"]
+    assert list(predicted) == ["id", "mos", "reason"]
     assert predicted["mos"].tolist() == pytest.approx(pd.read_csv(rated)["mos"].tolist(), abs=0.5)
     alone = speechprobe.predict_mos(tmp_path / "b", rated.with_name("7.wav"), cache=tmp_path / "cache")
     assert alone["mos"].item() == pytest.approx(predicted["mos"][7], abs=1e-5)

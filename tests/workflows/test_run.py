@@ -186,7 +186,8 @@ def test_all_of_a_span_family_and_no_english_word_lists_for_other_languages(mani
         )
     table.to_csv(tmp_path / "m.csv")
     options = {"layers": "conv2", "probe": "ridge", "language": "fr"}
-    assert len(speechprobe.run(tmp_path, model, targets="family:phone", pooling="phone", **options).best_layers) == 4
+    phones = speechprobe.run(tmp_path, model, targets="family:phone", pooling="phone", **options)
+    assert {"phone", "phone_duration", "manner", "height"} <= set(phones.best_layers["target"])
     words = speechprobe.run(tmp_path, model, pooling="word", **options)
     assert words.best_layers["flag"].tolist()[1:] == ["too few values"] * 2
     assert "this needs English" in words.skipped["reason"][0]

@@ -4,6 +4,7 @@ Attention in the language model is causal, so only the prompt before the audio m
 """
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
@@ -20,6 +21,7 @@ from speechprobe.extract.encoder import Encoder, Tap, Window, block_taps
 from speechprobe.extract.weights import load_preprocessor, load_transformers, quiet_transformers
 
 _DAY = date(2025, 1, 1)  # some chat templates name today's date, which would change the states from day to day
+_TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _VOXTRAL_PROMPT = [1, 3, 25]  # <s>, [INST] and [BEGIN_AUDIO]; its tokenizer would need another library
 
 
@@ -145,11 +147,11 @@ def _prompt(path: Path, config: Any) -> list[int]:
                 AutoProcessor.from_pretrained(path, trust_remote_code=False),
                 [{"type": "audio", "audio": ""}],
             )
-        message = [{"role": "user", "content": content}]
-        text = (
-            writer.apply_chat_template(message, tokenize=False, strftime_now=_DAY.strftime)
-            if writer.chat_template
-            else content
-        )
+        text = content
+        if writer.chat_template:
+            template = _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), writer.chat_template)
+            text = writer.apply_chat_template(
+                [{"role": "user", "content": content}], chat_template=template, tokenize=False
+            )
     tokens = tokenizer(text).input_ids
     return tokens[: tokens.index(config.audio_token_id)]
