@@ -72,17 +72,17 @@ def ridge(data):
 
 
 def hard(data):
-    """Targets with gaps, many classes, and the weighted sum of layers."""
+    """Targets with gaps, and many classes."""
     layers, values, groups, _ = simulated(1000, 500, 1, 20)
     with_gaps = np.where(np.random.default_rng(0).random(values.shape) < 0.02, np.nan, values)
-    for probe in ("ridge", "mlp"):
+    for probe, count in (("ridge", 500), ("mlp", 32)):
         run = partial(speechprobe.probe, layers, groups=groups, probe=probe, controls=False, folds=5)
-        whole, gaps = (measure(partial(run, pd.DataFrame(table))).seconds for table in (values, with_gaps))
-        print(f"{probe}, 500 targets, 1000 rows: {whole:.1f} s; with 2% missing {gaps:.1f} s", flush=True)
-    layers, values, groups, _ = simulated(10_000, 1, 1, 20)
+        whole, gaps = (measure(partial(run, pd.DataFrame(table[:, :count]))).seconds for table in (values, with_gaps))
+        print(f"{probe}, {count} targets, 1000 rows: {whole:.1f} s; with 2% missing {gaps:.1f} s", flush=True)
+    layers, values, groups, test = simulated(10_000, 1, 1, 20)
     for count in (10, 100, 1000):
         classes = pd.DataFrame({"class": pd.qcut(values[:, 0], count, labels=False).astype(str)})
-        found = measure(partial(speechprobe.probe, layers, classes, groups=groups, controls=False))
+        found = measure(partial(speechprobe.probe, layers, classes, groups=groups, test=test, controls=False))
         print(f"mlp, {count} classes, 10000 rows: {found.seconds:.1f} s", flush=True)
 
 

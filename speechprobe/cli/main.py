@@ -1,5 +1,7 @@
 """The entry point. Exit status: 0 done, 2 bad usage or input, 130 interrupted, 1 anything else."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -25,9 +27,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.ERROR if options.pop("quiet", False) else logging.INFO)
     log.addHandler(handler := logging.StreamHandler())
     if threading.current_thread() is threading.main_thread():
-        signal.signal(
-            signal.SIGTERM, signal.default_int_handler
-        )  # a scheduler's kill saves what is done, as Ctrl-C does
+        # A scheduler's kill saves what is done, as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Importing PyTorch makes a million lasting objects. Searching them for garbage would slow the start and the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         from speechprobe.cli.commands import COMMANDS
 

@@ -97,7 +97,12 @@ class Decomposition:
         places = among.int().argsort(dim=1, descending=True, stable=True)[:, : max(1, int(among.sum(1).max()))]
         is_real = among.gather(1, places)
         own = axes[places] * is_real[:, :, None]
-        system = torch.eye(own.shape[1]) - torch.stack([(own * share) @ own.mT for share in shares])
+        if own.shape[0] * own.shape[1] ** 2 < len(axes) ** 2 / 8:
+            hats = [(own * share) @ own.mT for share in shares]
+        else:  # with so many gaps, the whole hat matrix is quicker
+            are_real = is_real[:, None] & is_real[:, :, None]
+            hats = [((axes * share) @ axes.T)[places[:, None], places[:, :, None]] * are_real for share in shares]
+        system = torch.eye(own.shape[1]) - torch.stack(hats)
         fitted = (own * (wanted.cpu().double()[:, self.rows] @ axes)[:, None]) @ shares.T
         return Gaps(missing, places, is_real, own, system, fitted.permute(2, 0, 1))
 
@@ -143,12 +148,16 @@ class Decomposition:
         if gaps:  # the gaps among the remaining rows are filled as the fit without ``left_out`` would fill them
             remain = (gaps.is_real & ~torch.isin(gaps.places, torch.from_numpy(places))).double()
             hat = shrunk @ axes.T
-            crossing, through = (
-                whole.mT[:, gaps.places] * remain[:, :, None] for whole in (hat, torch.cholesky_solve(hat, factors))
-            )
-            system = gaps.system * remain[:, None] * remain[:, :, None] + torch.diag_embed(1 - remain)
-            fitted = gaps.fitted * remain - (crossing * errors[:, :, None]).sum(3)
-            errors = errors - (_solved(system - crossing @ through.mT, fitted)[..., None] * through).sum(2)
+            whitened = torch.linalg.solve_triangular(factors, hat, upper=False).mT.contiguous()
+            among = gaps.places.expand(len(hat), -1, -1)
+            of_gaps = (
+                one[gaps.places] for one in whitened
+            )  # a penalty at a time, to stay within the processor's cache
+            system = gaps.system - torch.stack([own @ own.mT for own in of_gaps])
+            system = system * (remain[:, None] * remain[:, :, None]) + torch.diag_embed(1 - remain)
+            values_of_gaps = _solved(system, (gaps.fitted - (errors @ hat).gather(2, among)) * remain)
+            spread = hat.new_zeros(*errors.shape[:2], len(axes)).scatter_add_(2, among, values_of_gaps)
+            errors = errors - torch.cholesky_solve(hat @ spread.mT, factors).mT
         errors[failed > 0] = _HOPELESS  # a penalty so small that rounding decides the fit
         predictions = values[:, holdout.validation] - errors[:, :, np.searchsorted(left_out, holdout.validation)]
         return (predictions - values[:, holdout.train].mean(1, keepdim=True)).float().to(wanted.device)

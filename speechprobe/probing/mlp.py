@@ -18,6 +18,7 @@ from speechprobe.probing.ridge import Ridge, RidgeFit, stacked
 
 _QUIET_INPUT = 0.3  # slows the wide first layer, so that the output layer can take a higher learning rate
 _MOST_AXES = 128
+_LIGHT_STACK = 4  # probes, on those axes
 _SHARES = torch.linspace(0, 1, 11)
 _ROWS_AS_ONE = 4  # rows of one speaker are alike, so this many are taken as one independent piece of evidence
 
@@ -103,16 +104,19 @@ def _taught(
     lessons_of: Callable[[Case], Iterator[_Lesson]],
     learn: Callable[[Sequence[_Lesson]], list[tuple[int, FittedProbes]]],
 ) -> Iterator[tuple[int, FittedProbes]]:
-    """A CPU takes the lessons in turn. A GPU takes all of one shape at once, or as many as fit in its memory."""
-    lessons = (lesson for case in cases for lesson in lessons_of(case))
-    if not cases or not batches_on(device := str(cases[0].vectors.device)):
-        yield from (fit for lesson in lessons for fit in learn([lesson]))
-        return
+    """A GPU takes all the lessons of one shape at once, or as many as fit in its memory.
+
+    A CPU takes them in turn, except for those so light that a step would be mostly Python's overhead.
+    """
     by_shape = defaultdict(list)
-    for lesson in lessons:
-        by_shape[lesson.width, lesson.encoded.wanted.shape[1]].append(lesson)
+    for lesson in (lesson for case in cases for lesson in lessons_of(case)):
+        is_light = lesson.projection is not None and len(lesson.encoded.columns) <= _LIGHT_STACK
+        if is_light or batches_on(str(lesson.case.vectors.device)):
+            by_shape[lesson.width, lesson.encoded.wanted.shape[1]].append(lesson)
+        else:
+            yield from learn([lesson])
     for alike in by_shape.values():
-        yield from in_shrinking_batches(learn, alike, device)
+        yield from in_shrinking_batches(learn, alike, str(alike[0].case.vectors.device))
 
 
 def _started(

@@ -1,7 +1,7 @@
 """Training networks: one independent network for each target, trained side by side as stacked products.
 
 All the networks of a stack start from the same weights and see the same batches and dropout masks, so each ends as it
-would have alone. Each stops on its own, and leaves the stack. On a GPU, the stacks of many layers and folds are joined.
+would have alone. Each stops on its own, and leaves the stack. The stacks of many layers and folds can be joined.
 """
 
 import itertools

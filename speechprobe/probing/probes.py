@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechprobe.compute import batches_on
 from speechprobe.errors import InputError, check_known
 from speechprobe.probing.feeds import Training
 from speechprobe.probing.fitted import FittedProbes
@@ -135,10 +134,10 @@ class ProbeSettings:
         return self.cross_validate_all([vectors], labels, split)[0]
 
     def cross_validate_all(self, layers: Sequence[Vectors], labels: Labels, split: Split) -> list[HeldOutPredictions]:
-        """Folds and layers train one after another on a CPU, and all at once on a GPU."""
+        """All the layers and folds are handed to the probes together, unless their inputs are learned fold by fold."""
         held_out = [HeldOutPredictions.blank(labels, split, len(self.each_seed)) for _ in layers]
         everything = list(product(range(len(layers)), range(len(split.folds))))
-        at_once = isinstance(layers[0], Tensor) and batches_on(str(layers[0].device))
+        at_once = isinstance(layers[0], Tensor)
         for (repeat, seed), cases in product(enumerate(self.each_seed), [everything] if at_once else zip(everything)):
             inputs = [
                 (_for_fold(layers[layer], split.folds[number], seed), split.folds[number]) for layer, number in cases

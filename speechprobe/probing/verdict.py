@@ -6,11 +6,12 @@ of each candidate whether any other is better is Hsu's (1984) multiple compariso
 remain hold the truly best one with 95% confidence, however many there are.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from speechprobe.probing.names import LEVEL
 
@@ -114,15 +115,20 @@ class PairedTest:
         units = units[testable]
         # A t statistic follows from the angle between the differences and the direction in which all units agree.
         cosines = (directions.sum(0) / np.sqrt(units)).clip(-1 + 1e-15, 1 - 1e-15)
-        p_values = stats.t.sf(cosines * np.sqrt((units - 1) / (1 - cosines**2)), units - 1)
+        p_values = special.stdtr(units - 1, -cosines * np.sqrt((units - 1) / (1 - cosines**2)))
         least = p_values[eligible[testable]].min()
         if least >= level or least * len(p_values) < level:  # no correction, or Bonferroni's, already settles it
             return bool(least < level)
         present = np.isfinite(differences[:, testable])
-        rotations = np.random.default_rng(self._seed).standard_normal((_ROTATIONS, len(differences)))
+        rotations = _rotations(self._seed, len(differences))
         by_chance = rotations @ directions / np.sqrt(rotations**2 @ present)
-        as_extreme = stats.t.isf(least, units - 1)
+        as_extreme = -special.stdtrit(units - 1, least)
         return bool((by_chance >= as_extreme / np.sqrt(units - 1 + as_extreme**2)).any(1).mean() < level)
+
+
+@functools.lru_cache(4)
+def _rotations(seed: int, units: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal((_ROTATIONS, units))
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
