@@ -1,4 +1,6 @@
-"""python -m results.regenerate DATA [probing] [selection] [mos] [evaluation]: rebuild what this folder shows.
+"""python -m results.regenerate DATA [PART...]: rebuild what this folder shows.
+
+The parts are probing, frames, interventions, selection, mos and evaluation.
 
 DATA holds LibriSpeech/, speechocean762/ and codec_mushra/. With probing-tables.csv beside it in ``../papers``, or
 named by PROBING_TABLES, the comparison with the paper is rebuilt too.
@@ -44,10 +46,13 @@ def keep(source, name, patterns):
         (target := HERE / name / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, target)
         if file.name == "run.json":
-            record = json.loads(file.read_bytes())
-            for run in record.get("runs", [record]):
-                del run["request"], run["working_folder"]  # they name this machine's folders
-            write_json(target, record)
+            write_json(target, without_paths(json.loads(file.read_bytes())))
+
+
+def without_paths(record):
+    """These name the folders of the machine that ran the study."""
+    record = {key: value for key, value in record.items() if key not in ("request", "working_folder", "report")}
+    return record | ({"runs": list(map(without_paths, record["runs"]))} if "runs" in record else {})
 
 
 def probing(data, scratch):
@@ -75,6 +80,24 @@ def probing(data, scratch):
     tables = Path(os.environ.get("PROBING_TABLES", data.parent / "papers/probing-tables.csv"))
     if tables.exists():
         against_paper.write(pd.read_csv(tables), runs[:2], HERE / "corpora")
+
+
+def frames(data, scratch):
+    corpus, models = speechprobe.read_corpus(data / "LibriSpeech", limit=100), ["wav2vec2", "whisper-base", "mimi"]
+    options = {"pooling": "frame", "targets": "f0_centred,intensity_centred,f1,f2,phone,manner", "probe": "ridge"}
+    print(speechprobe.run(corpus, models, scratch / "frames", layers="layer*", **options))
+    keep(scratch / "frames", "frames", ["best_layers.csv", "run.json", "tables/models.md", "figures/curves_*.png"])
+    print(speechprobe.units(corpus, models, scratch / "units", layers="layer*,latent"))
+    keep(scratch / "units", "units", ["units.csv", "run.json", "tables/*.md", "figures/*.png"])
+
+
+def interventions(data, scratch):
+    corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=60)
+    print(speechprobe.lens(corpus, ["wav2vec2", "whisper-tiny"], scratch / "lens"))
+    keep(scratch / "lens", "lens", ["lens.csv", "run.json", "tables/lens.md", "figures/*.png"])
+    for label in ("f0", "phone"):
+        print(speechprobe.erase(corpus, "wav2vec2", label, scratch / label, layers="layer3,layer9"))
+        keep(scratch / label, f"erasure/{label}", ["erasure.csv", "run.json", "tables/*.md", "figures/recovery.png"])
 
 
 def selection(data, scratch):
@@ -148,7 +171,7 @@ def piper_voice(name):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (probing, selection, mos, evaluation)}
+    parts = {part.__name__: part for part in (probing, frames, interventions, selection, mos, evaluation)}
     if len(sys.argv) < 2 or set(sys.argv[2:]) - parts.keys():
         sys.exit(__doc__)
     for part in sys.argv[2:] or parts:

@@ -28,7 +28,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--frames": {"type": int, "metavar": "N", "help": "frames drawn from each utterance (about 10,000 in all)"},
     "--spans": {"metavar": "FILE.csv", "help": "your own rows: id, start and end (or time), and labels"},
     "--offsets": {"metavar": "FROM:TO", "help": "also read phones at these milliseconds from their onsets"},
-    "--name": {"action": "append", "dest": "names", "metavar": "NAME=SHOWN", "help": "what to call a model or target"},
+    "--name": {
+        "action": "append",
+        "dest": "names",
+        "metavar": "NAME=SHOWN",
+        "help": "what to call a model, target or corpus",
+    },
     "--precision": {"choices": ["exact", "fast"], "help": "exact (default): error under 1e-4; fast: under 1e-2"},
     "--probe": {"choices": ["mlp", "ridge", "deep"], "help": "mlp (default); ridge is quick; deep has 4 layers"},
     "--protocol": {"choices": ["default", "paper"], "help": "paper: the paper's optimiser, and a validation set"},

@@ -25,7 +25,7 @@ def _draw_plot(plot: Plot, width: Width) -> Figure:
     count = len(plot.panels)
     most_columns = (1 if count < 3 else 2) if width == "one" else 3 if count in (3, 5, 6, 9) else 4
     columns = min(count, (1 if width == "one" else 2) if plot.own_legends else most_columns)
-    height = 1.3 if columns > 1 and count > 2 else 1.9
+    height = 1.3 if columns > 1 and count > 2 else 2.7 if count == 1 and width == "two" else 1.9
     if plot.own_legends:
         height = 1.8 + 0.06 * max(len(panel.lines) for panel in plot.panels)
     figure, grid = panels(count, columns, width, height, 0.15)
@@ -133,19 +133,21 @@ def _draw_maps(shown: Maps, width: Width) -> Figure:
     columns = 1 if shown.listing else min(count, 1 if width == "one" else 3)
     inches = (INCHES[width] - (0 if shown.listing else 0.6)) / columns
     if shown.listing:
-        figure, grid = panels(count, columns, width, 0.125 * max(len(one.rows) for one in shown.maps) + 0.6, 0.65)
+        height = 0.125 * max(3, *(len(one.rows) for one in shown.maps))
+        figure, grid = panels(count, columns, width, height + 0.6, 0.65)
     else:
         figure, grid = panels(count, columns, width, min(inches, 3.2), 0.2)
     for axes, one in zip(grid, shown.maps, strict=True):
-        mesh = axes.pcolormesh(
-            np.arange(len(one.columns)), np.arange(len(one.rows)), np.array(one.values, float), vmin=low, vmax=high
-        )
+        edges = (np.arange(len(names) + 1) - 0.5 for names in (one.columns, one.rows))  # one centre alone gives no size
+        mesh = axes.pcolormesh(*edges, np.array(one.values, float), vmin=low, vmax=high)
         _label_map(axes, one, shown.listing, inches)
     beyond = {(False, False): "neither", (True, False): "min", (False, True): "max", (True, True): "both"}
-    place: dict[str, Any] = {"location": "bottom", "aspect": 40} if shown.listing else {"shrink": 0.8, "aspect": 30}
+    place: dict[str, Any] = {"shrink": 0.8, "aspect": 30, "pad": 0.02}
+    if shown.listing:
+        place = {"location": "bottom", "aspect": 40, "pad": 0.08 / height, "fraction": 0.12 / height}
     extend: Any = beyond[bool(finite.min() < low), bool(finite.max() > high)]
     label = wrapped(shown.measure, INCHES[width] * 0.75 if shown.listing else 2.2)
-    figure.colorbar(mesh, ax=grid, label=label, extend=extend, pad=0.02, **place)
+    figure.colorbar(mesh, ax=grid, label=label, extend=extend, **place)
     return figure
 
 

@@ -59,7 +59,8 @@ class LensResults(Report):
             for row in self.table.to_dict("records")
         ]
         caption = (
-            f"Error rates in percent on {self.run['corpus']}, with 95% intervals, when the model's own head reads "
+            f"Error rates in percent on {self.name_of(self.run['corpus'])}, with 95% intervals, when the "
+            "model's own head reads "
             "each layer. Bold: may be the best."
         )
         return [Sheet("lens", caption, ["model", "layer", *map(str.upper, self._units)], body, self.table, 2)]

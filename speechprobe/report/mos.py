@@ -180,9 +180,9 @@ def _case_name(results: MosResults, predictor: str, finetuned: bool, corpus: str
         else results.name_of(predictor)
     )
     return (
-        f"{name}, fine-tuned, on {corpus}"
+        f"{name}, fine-tuned, on {results.name_of(corpus)}"
         if finetuned and not predictor.startswith(BASELINE)
-        else f"{name} on {corpus}"
+        else f"{name} on {results.name_of(corpus)}"
     )
 
 

@@ -61,7 +61,7 @@ class Plot:
 
     panels: Sequence[Panel]
     axis: DepthAxis
-    ring: str = "chosen on validation data"
+    ring: str = "chosen by validation"
     floor: float | None = None
     own_legends: bool = False  # each panel has other lines
 

@@ -60,7 +60,8 @@ class ScoreResults(Report):
             for row in ordered.to_dict("records")
         ]
         caption = (
-            f"The saved predictor on {self.run['corpus']}, with 95% intervals, beside baselines cross-validated there."
+            f"The saved predictor on {self.name_of(self.run['corpus'])}, with 95% intervals, beside baselines "
+            "cross-validated there."
         )
         return [
             Sheet(

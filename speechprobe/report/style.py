@@ -4,6 +4,7 @@ import io
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import pairwise
 from typing import Any, ParamSpec
 
 import matplotlib
@@ -107,6 +108,8 @@ def label_layers(axes: Axes, order: Sequence[str], inches: float) -> None:
     """As many layer names as fit in ``inches``, always with the last."""
     names = [short_layer(name) for name in order]
     widest = max(map(len, names))
+    if widest > 4 and len(names) > 1:  # a long name has room beside short ones
+        widest = max(5, *(-(-len(first + second) // 2) for first, second in pairwise(names)))
     upright = widest <= 4 or len(names) * 0.058 * (widest + 1) < inches
     step = max(1, -(-len(names) * (0.058 * (widest + 1) if upright else 0.11) // inches))
     shown = range(len(names) - 1, -1, -int(step))

@@ -37,8 +37,13 @@ def run_line(run: dict[str, Any]) -> str:
         f"{run['speakers']} speakers" if run.get("speakers") else "",
         *run.get("splits", []),
     ]
-    corpora = f"{run['corpus']} and {run['test_corpus']} together" if run.get("test_corpus") else run["corpus"]
+    corpora = corpus_names(run) + (" together" if run.get("test_corpus") else "")
     return f"{corpora}: {'; '.join(filter(None, facts))}."
+
+
+def corpus_names(run: dict[str, Any]) -> str:
+    names = run.get("names") or {}
+    return " and ".join(names.get(name, name) for name in filter(None, (run["corpus"], run.get("test_corpus"))))
 
 
 def not_clearly_better(baselines: Sequence[str], scores: Any = None) -> str:

@@ -119,7 +119,7 @@ class UnitResults(Report):
             ]
             caption = (
                 f"{self.run['clusters']} k-means units of each layer of {self.name_of(model)}, on held-out speech of "
-                f"{self.run['corpus']}. Bold: the layer chosen on the fitted frames. †: tied with the best."
+                f"{self.name_of(self.run['corpus'])}. Bold: the layer chosen on the fitted frames. †: tied with the best."
             )
             sheets.append(
                 Sheet(f"units_{model}", caption, ["layer", "PNMI", *map(_COLUMNS.__getitem__, columns)], body, rows)

@@ -71,7 +71,7 @@ def make_report(
     out : path
         The folder to write.
     names : dict, optional
-        What to call models and targets in figures and tables, such as ``{"wav2vec2": "wav2vec 2.0"}``.
+        What to call models, targets and corpora in figures and tables, such as ``{"wav2vec2": "wav2vec 2.0"}``.
     cache : path, optional
         The cache's folder, which keeps figures that need not be drawn again.
     jobs : int, optional

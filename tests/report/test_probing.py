@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -204,3 +205,20 @@ def test_the_page_explains_itself_links_its_files_and_works_on_a_phone_and_by_ke
         page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     assert "layer0" in page.locator("#curve table").inner_text()
+
+
+@pytest.mark.parametrize(("layers", "targets"), [(4, 1), (1, 3), (1, 1)])
+def test_a_heat_map_of_one_row_or_column_is_coloured(layers, targets):
+    vectors = np.random.default_rng(0).normal(size=(60, 5))
+    inputs = {f"layer{number}": vectors for number in range(layers)}
+    figure = speechprobe.figures.heat_map(speechprobe.probe(inputs, pd.DataFrame(vectors[:, :targets]), probe="ridge"))
+    (canvas := FigureCanvasAgg(figure)).draw()
+    x, y = figure.axes[0].transAxes.transform((0.9, 0.1)).astype(int)
+    assert np.asarray(canvas.buffer_rgba())[-y, x, :3].tolist() == pytest.approx([253, 231, 37], abs=10)  # R² of 1
+
+
+def test_a_corpus_is_shown_under_its_given_name(tmp_path, no_figures):
+    results = of_classes("m")
+    speechprobe.make_report(results, tmp_path, names={results.run["corpus"]: "Acted speech"})
+    captions = " ".join(file.read_text() for file in tmp_path.glob("tables/*.md"))
+    assert ("in Acted speech" in captions, f" {results.run['corpus']}" in captions) == (True, False)

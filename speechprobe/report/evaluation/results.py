@@ -115,7 +115,9 @@ class Evaluation(Report):
     def lines(self) -> list[str]:
         table, natural = self.systems.set_index("system"), self.run["natural"]
         anchor = f", with {natural} as the natural anchor" if natural else ""
-        lines = [f"{self.run['corpus']}: {(~table['natural']).sum()} system(s), {len(self.utterances)} clips{anchor}."]
+        lines = [
+            f"{self.name_of(self.run['corpus'])}: {(~table['natural']).sum()} system(s), {len(self.utterances)} clips{anchor}."
+        ]
         for system, failed in self.utterances.dropna(subset="failure").groupby("system", sort=False):
             kinds = failed["failure"].str.partition(":")[0].value_counts()
             causes = ", ".join(f"{kind}: {count}" for kind, count in kinds.items())

@@ -5,6 +5,7 @@ from typing import Any
 
 from speechprobe.errors import plural
 from speechprobe.report.prose import Methods, Piece, cite, enumerated
+from speechprobe.report.summary import corpus_names
 
 # The work to cite for a model: by a word in its source if one fits, and else by its kind.
 _BY_SOURCE = {"xls-r": "xlsr", "/mms-": "mms", "s3prl/tera": "tera", "s3prl/audio_albert": "audioalbert"}
@@ -40,9 +41,8 @@ def length_of(seconds: float) -> str:
 def speech(methods: Methods, run: Record) -> None:
     speakers = f" by {counted(run['speakers'], 'speaker')}" if run["speakers"] else ""
     length = f" ({length_of(run['seconds'])})" if run["seconds"] else ""
-    corpora = f"{run['corpus']} and {run['test_corpus']}" if run["test_corpus"] else run["corpus"]
     source = cite("librispeech") if run["layouts"] and "LibriSpeech" in run["layouts"] else cite()
-    methods.say(f"We used {counted(run['utterances'], 'utterance')}{speakers}{length} from {corpora}", source)
+    methods.say(f"We used {counted(run['utterances'], 'utterance')}{speakers}{length} from {corpus_names(run)}", source)
 
 
 def model_names(run: Record, with_layers: bool = True) -> list[Piece]:

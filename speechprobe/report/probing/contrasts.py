@@ -22,7 +22,7 @@ def comparison_tables(results: ProbingTables) -> list[Sheet]:
             names = target, METRIC_NAMES[test["metric"]], model, against
             scores = number(test["score"], 3), number(test["score_against"], 3)
             rows.append([*map(Cell, (*names, *scores)), *_test_cells(test)])
-        caption = f"Model A against model B on {corpus}, on the same held-out utterances. {_TESTS}"
+        caption = f"Model A against model B on {results.name_of(corpus)}, on the same held-out utterances. {_TESTS}"
         header = ["target", "metric", "A", "B", "score of A", "score of B", "A − B [95%]", "p"]
         name = "comparisons" if table["corpus"].nunique() == 1 else f"comparisons_{corpus}"
         sheets.append(Sheet(name, caption, header, rows, tests, labels=4))
@@ -48,7 +48,7 @@ def subgroup_tables(results: ProbingTables) -> list[Sheet]:
                 score = scores.loc[corpus, by, test["model"], test["target"], subgroup]
                 cells.append(bounded(score["score"], score["score_low"], score["score_high"]))
             rows.append([*map(Cell, cells), *_test_cells(test)])
-        caption = f"Held-out scores on {corpus} within each subgroup of {by}. {_TESTS}"
+        caption = f"Held-out scores on {results.name_of(corpus)} within each subgroup of {by}. {_TESTS}"
         header = ["model", "target", "metric", "A", "B", "score in A [95%]", "score in B [95%]", "A − B [95%]", "p"]
         sheets.append(Sheet(f"subgroups_{by}", caption, header, rows, tests, labels=5))
     return sheets
@@ -70,7 +70,8 @@ def confusion_tables(results: ProbingTables) -> list[Sheet]:
             [Cell(true), *(Cell(str(row[name]), name == true) for name in classes)] for true, row in counts.iterrows()
         ]
         caption = (
-            f"{results.name_of(target)} in {corpus}, from {results.name_of(model)} at {layer}: held-out counts, by true "
+            f"{results.name_of(target)} in {results.name_of(corpus)}, from {results.name_of(model)} at "
+            f"{layer}: held-out counts, by true "
             "class (rows) and predicted class."
         )
         sheets.append(Sheet(f"confusion_{model.rpartition('/')[2]}_{target}", caption, ["true", *classes], rows, cells))

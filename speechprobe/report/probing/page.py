@@ -19,7 +19,7 @@ from speechprobe.report.summary import run_line
 
 _MOST_UNFOLDED = 12  # rows of a table, or definitions of targets
 _OWN_TARGETS = {
-    "label": "a column of the corpus, in its own units.",
+    "label": "a label from the corpus.",
     "tier": "the labels of your own tier or table of spans.",
 }
 
@@ -27,7 +27,7 @@ _OWN_TARGETS = {
 def all_sections(results: ProbingTables, pictures: Mapping[str, Picture]) -> list[Section]:
     sections = finding_sections(results)
     if results.curves:
-        explained = terms("layers", "loss", "gain over duration")
+        explained = terms("layers", *["loss"] * int(results.table["mse"].notna().any()), "gain over duration")
         sections.append(Section("Explore", explorer=_explorer(results), terms=explained))
     if results.series:
         charts = charts_named(pictures, *(name for name in pictures if name.startswith("series_")))

@@ -174,7 +174,7 @@ def layer_statistics(results: ProbingTables) -> Plot:
     for column, name in STATISTICS.items():
         lines = [
             Line.of(
-                results.name_of(model) + (f", {corpus}" if table["corpus"].nunique() > 1 else ""),
+                results.name_of(model) + (f", {results.name_of(corpus)}" if table["corpus"].nunique() > 1 else ""),
                 model,
                 n,
                 rows,
@@ -217,7 +217,7 @@ def _levels(results: ProbingTables, rows: pd.DataFrame, column: str) -> list[Lev
     if len(set(corpora)) == 1:
         return [Level(BASELINE_NAMES[model], value) for _, model, value in baselines]
     return [
-        Level(f"{BASELINE_NAMES[model]}, {corpus}", value, corpora.index(corpus))
+        Level(f"{BASELINE_NAMES[model]}, {results.name_of(corpus)}", value, corpora.index(corpus))
         for corpus, model, value in baselines
         if model.endswith(("duration", "log-mel")) and corpus in corpora
     ]

@@ -50,7 +50,7 @@ def lines(results: ProbingTables) -> list[str]:
         verdict = f"{saved['reason']}, so do not rely on the saved predictor; it uses" if is_chance else "use"
         models = "" if single["model"].nunique() > 1 else f", with {results.name_of(saved['model'])}"
         sentences = [
-            f"{results.name_of(target)} in {corpus}{models}: {verdict} {_contender(results, saved, rows)}, "
+            f"{results.name_of(target)} in {results.name_of(corpus)}{models}: {verdict} {_contender(results, saved, rows)}, "
             f"{score_in_words(saved, 'score')}.",
             f"With that choice made afresh in each fold, {score_in_words(procedure, 'score')}.",
         ]
@@ -174,7 +174,8 @@ def _ranking(results: ProbingTables, corpus: str, target: str, study: pd.DataFra
     header = ["model", "layer", "tied", METRIC_NAMES[rows["metric"].iloc[0]]]
     header += ["wins", *(name for name, _, _ in _COSTS.values())] if has_costs else []
     caption = (
-        f"Each layer's held-out score for {results.name_of(target)} in {corpus}, with its 95% interval. Bold: the "
+        f"Each layer's held-out score for {results.name_of(target)} in {results.name_of(corpus)}, with its "
+        "95% interval. Bold: the "
         "saved predictor."
     )
     return Sheet(f"layers_{target}", caption, header, body, rows, labels=3)
@@ -200,7 +201,7 @@ def by_layer(results: ProbingTables) -> Plot:
             levels += [Level(f"{name}, weighted sum", score, style) for score in own.loc[is_sum, "score"]]
         for layer, score in rows.loc[rows["kind"] == "baseline", ["layer", "score"]].dropna().to_numpy():
             levels.append(Level(f"{layer.removeprefix(BASELINE)} baseline".replace("mean baseline", "guessing"), score))
-        panels.append(Panel(f"{results.name_of(target)} in {corpus}", _measure(rows), lines, levels))
+        panels.append(Panel(f"{results.name_of(target)} in {results.name_of(corpus)}", _measure(rows), lines, levels))
     return Plot(panels, results.depth_axis(single), ring="saved")
 
 
@@ -224,7 +225,7 @@ def _learning_curve(results: ProbingTables) -> Plot:
         label = f"{results.name_of(rows['model'].iloc[0])} {rows['layer'].iloc[0]}"
         panels.append(
             Panel(
-                f"{results.name_of(target)} in {corpus}",
+                f"{results.name_of(target)} in {results.name_of(corpus)}",
                 _measure(rows),
                 [Line.of(label, str(place), 0, points, "score")],
             )
