@@ -58,7 +58,7 @@ def dataset_rows(source: Any) -> tuple[list[Row], list[str]]:
 def clip_rows(clips: Any, sample_rate: int | None) -> list[Row]:
     """A row for each clip, in order, however they are given. A 2-D array is a batch of mono clips, one to a row."""
     if isinstance(clips, Corpus):
-        clips = [utterance.audio for utterance in clips]
+        clips = [{"audio": utterance.audio, "text": utterance.text} for utterance in clips]
     if is_dataset(clips):
         rows = dataset_rows(clips)[0]
     elif isinstance(clips, pd.DataFrame):

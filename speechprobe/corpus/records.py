@@ -96,6 +96,9 @@ class Corpus:
             raise unknown("column", name, self.columns, f"{self.name} has: {listed(self.columns, 30) or 'none'}.")
         return [getattr(u, found) if found in _FIELDS else u.labels.get(found) for u in self]
 
+    def without_splits(self) -> "Corpus":
+        return self.having(replace(utterance, split=None) for utterance in self)
+
     def having(self, utterances: Iterable[Utterance]) -> "Corpus":
         return replace(self, utterances=list(utterances), source=None, readings=())
 

@@ -63,6 +63,8 @@ def _following(plan: _Plan) -> Iterator[None]:
 
 
 def _allow_replays(encoder: Encoder) -> None:
+    if not encoder.editable:
+        raise InputError("This model's positions are patches of a spectrogram, so its frames cannot be edited.")
     if max(Counter((tap.module, tap.at_input) for tap in encoder.taps).values()) > 1:
         raise InputError("This model's layers share their weights, so one of them cannot be edited alone.")
     for tap in sorted(encoder.taps, key=lambda tap: tap.at_input):

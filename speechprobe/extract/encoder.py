@@ -93,6 +93,7 @@ class Encoder:
     window_seconds: float = WINDOW_SECONDS
     shareable = True  # threads may run the model at the same time
     tunable = True
+    editable = True  # a layer's first positions are its frames, in order
     batch_seconds = 0.0  # of padded input in one pass. With 0, each window runs alone
     batch_margin = 0  # the spare input that each row of a batch needs after it. A shorter window runs alone
     time_axis = -1  # of the model's input

@@ -16,7 +16,7 @@ from speechprobe.extract.encoder import Encoder, Signal
 from speechprobe.extract.layers import Layer
 from speechprobe.extract.pooling import Pool
 from speechprobe.extract.reading import Part, Reading
-from speechprobe.extract.recognition import as_array, is_whisper, recogniser_of, seconds_of
+from speechprobe.extract.recognition import as_array, is_whisper, tokenizer_digest, transcripts
 from speechprobe.storage.digest import digest
 
 PLAIN_TEXT = "text"
@@ -56,7 +56,7 @@ class Erasing:
     @cached_property
     def statistic(self) -> str:
         parts = [part for erasers in self.erasers.values() for eraser in erasers for part in eraser]
-        return f"erasure 1 {digest(list(self.erasers), self.last, *parts)}"
+        return f"erasure 1 {digest(list(self.erasers), self.last and tokenizer_digest(self.checkpoint), self.last, *parts)}"
 
     def reading(self, encoder: Encoder, signal: Signal, layers: Sequence[Layer], spans: Any) -> Reading:
         return _Erasure(encoder, signal, layers, self, *spans)
@@ -102,9 +102,7 @@ class _Erasure(Reading):
                 with replay.editing(layer, eraser.apply):
                     finals[text_name(layer, number)] = self._pass(part, None if number else self._later[layer])
         if how.last:
-            texts = recogniser_of(how.checkpoint, self.encoder)(
-                list(finals.values()), True, seconds_of(part), self._language
-            )
+            texts = transcripts(how.checkpoint, part, list(finals.values()), True, self._language)
             for name, text in zip(finals, texts, strict=True):
                 self._texts[name].append(text)
 

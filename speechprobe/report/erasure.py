@@ -101,8 +101,8 @@ class ErasureResults(Report):
             "random edit size",
         ]
         caption = (
-            f"Erasing {self.name_of(self.run['label'])} from one layer at a time, on other speakers than the "
-            "eraser's, with 95% intervals."
+            f"Erasing {self.name_of(self.run['label'])} from one layer at a time, with 95% intervals: "
+            f"{self.run['splits'][0]}."
         )
         caption += " Error rates are in percent, and p sets the erasure against the random ones." if unit else ""
         return [Sheet("erasure", caption, header, body, self.table)]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -23,6 +22,7 @@ from speechprobe.probing.erasure import concept_of, edit_size, fit_eraser, rando
 from speechprobe.probing.labels import Labels
 from speechprobe.probing.probes import ProbeSettings
 from speechprobe.probing.scoreboard import bounded
+from speechprobe.probing.splits import FEWEST_UTTERANCES
 from speechprobe.probing.step import LayerInput, probe_layers
 from speechprobe.probing.study import Study
 from speechprobe.probing.verdict import holm
@@ -131,13 +131,13 @@ def erase(
             raise InputError(
                 f"{label} must vary among the speakers that the eraser is fitted to, and among the others too."
             )
+        tested = _thinned(tested, seed)
+        study = _study(sides, tested, next(iter(targets.families)), group, settings)
         drawn = of_all(get_vectors(job, opened.only(erased), sides.fitted, pooling, fitted), sides.fitted, job)
         erasers, sizes = _fit(drawn, concept_of(fitted["value"]), randoms, seed)
-        tested = _thinned(tested, seed)
         details = {name: (times, languages[name]) for name, times in times_by_id(tested).items()}
         reader = Erasing(opened.checkpoint, erasers, blocks_of(opened)[-1] if wer else None)
         heard = of_all(get_vectors(job, opened, sides.tested, reader, details), sides.tested, job)
-        study = _study(sides, tested, next(iter(targets.families)), group, settings)
         recovery = _recovery(job, study, heard, erased)
         table = (
             recovery[recovery["layer"] == recovery["erased"]].drop(columns="erased").reset_index(drop=True).join(sizes)
@@ -196,6 +196,8 @@ def _labelled_frames(speech: SpannedCorpus, targets: Targets, label: str, usable
     frames = frames[frames["id"].isin(list(usable))]
     if frames["value"].nunique() < 2:
         raise InputError(f"The label {label} is constant or empty, so there is nothing to erase.")
+    for name in sorted(set(speech.recordings.corpus.ids) - set(frames["id"]) - set(speech.job.skipped["id"])):
+        speech.job.skip(name, "targets", f"no frame has a value of {label}")
     return frames
 
 
@@ -218,8 +220,12 @@ def _fit(drawn: Vectors, concept: np.ndarray, randoms: int, seed: int) -> tuple[
 
 def _study(sides: Halves, frames: pd.DataFrame, name: str, group: str | None, settings: ProbeSettings) -> Study:
     """Probes are cross-validated among the speakers that no eraser was fitted to: on the others, a linear one must fail."""
-    corpus = sides.tested.corpus
-    corpus = corpus.having(replace(utterance, split=None) for utterance in corpus)
+    corpus = sides.tested.corpus.without_splits()
+    if len(corpus) < FEWEST_UTTERANCES:
+        raise InputError(
+            f"Only {len(corpus)} utterances are left to test on, beside the {len(sides.fitted.corpus)} that the eraser is "
+            f"fitted to. Its probes need {FEWEST_UTTERANCES}."
+        )
     labels, rows = Labels.from_frame(frames[["value"]].set_axis([name], axis=1)), frames[["id", "start", "end"]]
     owners = pd.Index(corpus.ids).get_indexer(rows["id"])
     return Study(corpus.name, labels, {name: "erased"}, grouping_of(corpus, group), settings, rows, owners)

@@ -77,7 +77,7 @@ def lens(
         ]
         recordings = recordings.keeping(job, set(languages).intersection(*(vectors.ids for vectors in heard)))
         job.settle_on(recordings.corpus.ids)
-        groups, resampled = grouping_of(recordings.corpus, group, hold_out_sentences=False).units()
+        groups, resampled = grouping_of(recordings.corpus.without_splits(), group, hold_out_sentences=False).units()
         rows, clips = [], []
         for model, vectors in zip(opened, heard, strict=True):
             transcripts = {layer: vectors.of(recordings.corpus.ids).texts(layer) for layer in vectors}

@@ -10,8 +10,9 @@ import pandas as pd
 
 from speechprobe.compute import choose_device
 from speechprobe.corpus.alignment.markup import without_markup
-from speechprobe.corpus.audio import resample
+from speechprobe.corpus.audio import AUDIO_SUFFIXES, resample
 from speechprobe.corpus.in_memory import audio_of, clip_rows
+from speechprobe.corpus.manifest import HEADERS
 from speechprobe.corpus.tables import Row
 from speechprobe.engine.job import PathLike
 from speechprobe.engine.stage import result_or_failure
@@ -144,7 +145,14 @@ def _samples_of(row: Row, encoders: Sequence[Encoder]) -> list[np.ndarray]:
 
 def _text_of(row: Row) -> str:
     """A predictor on a text model takes transcripts."""
-    text = row.cells.get("text", row.cells.get("audio"))
+    cells = {name.lower(): cell for name, cell in row.cells.items()}
+    text = next((cells[name] for name in HEADERS["text"] if name in cells), None)
+    if (
+        text is None
+        and isinstance(bare := cells.get("audio"), str)
+        and not bare.lower().endswith(tuple(AUDIO_SUFFIXES))
+    ):
+        text = bare
     if not isinstance(text, str) or not without_markup(text):
         raise Unusable("no transcript")
     return without_markup(text)

@@ -1,5 +1,9 @@
 """`lens` and `erase`."""
 
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
 import jiwer
 import numpy as np
 import pandas as pd
@@ -162,3 +166,49 @@ def test_what_is_lacking_gets_one_line(spoken, manifest, recogniser, checkpoint)
     constant = pd.read_csv(manifest).assign(path=lambda table: f"{manifest.parent}/" + table["path"], mood="calm")
     with pytest.raises(InputError, match="mood is constant"):
         speechprobe.erase(constant, recogniser, "mood", wer=False)
+
+
+def test_the_lens_takes_a_corpus_that_is_all_test_and_a_tokenizer_beside_the_checkpoint(spoken, recogniser, tmp_path):
+    corpus = speechprobe.read_corpus(spoken, limit=3, language="en")
+    corpus = corpus.having(replace(utterance, split="test") for utterance in corpus)
+    folder = shutil.copytree(recogniser, tmp_path / "checkpoint-5")
+    for name in ("vocab.json", "tokenizer_config.json"):
+        (folder / name).rename(tmp_path / name)
+    first = speechprobe.lens(corpus, folder, layers="layer2").transcripts["transcript"]
+    (tmp_path / "vocab.json").write_text((tmp_path / "vocab.json").read_text().lower())
+    assert (
+        speechprobe.lens(corpus, folder, layers="layer2").transcripts["transcript"].tolist()
+        == list(first.str.lower())
+        != list(first)
+    )
+
+
+def test_a_head_is_held_to_the_whole_models_logits(spoken, tmp_path, monkeypatch):
+    corpus = speechprobe.read_corpus(spoken, limit=2, language="en")
+    torch.manual_seed(0)
+    assert (
+        len(
+            speechprobe.lens(corpus, ctc_model(tmp_path / "conformer", hf.Wav2Vec2ConformerForCTC, vocab_size=32)).table
+        )
+        == 3
+    )
+    forward = hf.HubertForCTC.forward
+    monkeypatch.setattr(
+        hf.HubertForCTC, "forward", lambda *given: SimpleNamespace(logits=forward(*given).logits.flip(1) * 2)
+    )
+    with pytest.raises(InputError, match="does not read its last block directly"):
+        speechprobe.lens(corpus, ctc_model(tmp_path / "odd", hf.HubertForCTC))
+
+
+def test_a_sliver_after_whispers_window_adds_no_words(data):
+    utterance = speechprobe.read_corpus(data / "LJSpeech-1.1").utterances[1]
+    clips = [
+        np.pad(samples := utterance.audio.load(16000), (0, length - len(samples))) for length in (480_000, 481_000)
+    ]
+    corpus = pd.DataFrame({"audio": clips, "text": utterance.text, "sample_rate": 16000, "language": "en"})
+    assert speechprobe.lens(corpus, "whisper-tiny", layers="layer4").transcripts["transcript"].nunique() == 1
+
+
+def test_too_few_tested_utterances_are_refused_before_any_pass(spoken, recogniser):
+    with pytest.raises(InputError, match="Only 8 utterances are left to test on"):
+        speechprobe.erase(spoken, recogniser, "f0", wer=False)

@@ -153,3 +153,14 @@ def test_a_data_set_is_a_corpus(model, others):
     pd.testing.assert_frame_equal(of_dataset.table.drop(columns="corpus"), of_files.table.drop(columns="corpus"))
     parts = datasets.DatasetDict(train=as_dataset(others[:12]), test=as_dataset(others[8:]))
     assert speechprobe.read_corpus(parts).column("split") == ["train"] * 12 + ["test"] * 12
+
+
+def test_a_text_models_predictor_reads_transcripts_and_never_a_files_name(manifest, checkpoint, tmp_path):
+    table = pd.read_csv(manifest, dtype=str).assign(path=lambda t: f"{manifest.parent}/" + t["path"])
+    table["text"] = [f"{register} tone {'x' * (number + 1)}" for number, register in enumerate(table["register"])]
+    speechprobe.select_layer(table, checkpoint("bert"), "register", tmp_path, layers="layer1", probe="ridge")
+    predictor, rows = speechprobe.load_predictor(tmp_path), table[:2]
+    expected = predictor(list(rows["text"]))
+    for given in (rows.rename(columns={"path": "audio", "text": "Transcript"}), speechprobe.read_corpus(rows)):
+        pd.testing.assert_frame_equal(predictor(given), expected)
+    assert predictor(list(rows["path"]))["reason"].tolist() == ["no transcript"] * 2

@@ -114,6 +114,8 @@ class PatchEncoder(GenericEncoder):
     A frame is the mean of the patches at one time.
     """
 
+    editable = False
+
     def __init__(self, model: Any, preprocessor: Any):
         config = model.config
         self._grid = model.embeddings.get_shape(config)
