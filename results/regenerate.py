@@ -12,11 +12,9 @@ import shutil
 import sys
 import tempfile
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 
-import loky
 import pandas as pd
 
 import speechprobe
@@ -118,24 +116,22 @@ def selection(data, scratch):
     keep(scratch / "selection", "selection", ["layers.csv", "run.json", "tables/*.md", "figures/*.png"])
 
 
-def _mos_case(corpus, model, protocol, group):
-    found = speechprobe.train_mos(corpus, model, "mushra", group=group, protocol=protocol, seeds=1, jobs=1)
+def _mos_case(corpus, model, layer, group):
+    found = speechprobe.train_mos(corpus, model, "mushra", group=group, layer=layer)
     print(found, flush=True)
-    for figure, draw in found.figures() if (group, protocol) == ("speaker", "default") else ():
+    for figure, draw in found.figures() if (group, layer) == ("speaker", "all") else ():
         draw(width="one").savefig(HERE / "mos" / f"{figure}_{model}.png")
-    name = f"{model}, {'default' if protocol == 'default' else 'last layer, paper recipe'}"
+    name = f"{model}, {'default' if layer == 'all' else 'last layer'}"
     split = {"speaker": "speakers held out", "system": "codecs held out"}[group]
-    return found.scores.replace({"predictor": {model: name}}).assign(corpus=split), found.choices.assign(
-        split=split, predictor=name
-    )
+    scores = found.scores.replace({"predictor": {model: name}}).assign(corpus=split)
+    return scores, found.choices.assign(split=split, predictor=name)
 
 
 def mos(data, scratch):
     corpus = replace(speechprobe.read_corpus(data / "codec_mushra/ratings.csv"), name="codec_mushra")
     (folder := HERE / "mos").mkdir(exist_ok=True)
-    cases = list(product(("wav2vec2", "whisper-tiny"), ("default", "paper"), ("speaker", "system")))
-    with loky.ProcessPoolExecutor(env={"OMP_NUM_THREADS": "1"}) as pool:
-        scores, choices = zip(*pool.map(partial(_mos_case, corpus), *zip(*cases, strict=True)), strict=True)
+    cases = product(("wav2vec2", "whisper-tiny"), ("all", "last"), ("speaker", "system"))
+    scores, choices = zip(*(_mos_case(corpus, *case) for case in cases), strict=True)
     table = pd.concat(scores).drop_duplicates(["corpus", "predictor", "level"])
     table = table.sort_values(["corpus", "level"], ascending=False, kind="stable")
     write_sheets(MosResults([], table).tables()[:1], scratch)

@@ -15,7 +15,9 @@ from speechprobe.quality.metrics.catalogue import METRICS, PANELS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = [
-    line for page in PAGES for line in re.findall(r"^ *speechprobe (?!turns)(.*)", page.read_text("utf-8"), re.M)
+    line
+    for page in PAGES
+    for line in re.findall(r"(?:^|\| `)speechprobe (.* --[^`\n]*|cache.*|list.*)", page.read_text("utf-8"), re.M)
 ]
 
 
