@@ -151,12 +151,12 @@ def whole_process(data):
 
 def fast_errors(data):
     """The worst layer of any clip, on published weights. The short clips are the shortest that are lowered."""
-    speech = speechprobe.read_corpus(data / "LibriSpeech", limit=12, seed=1)
+    speech = speechprobe.read_corpus(data / "LibriSpeech", limit=6, seed=1)
     corpora = {
         "13 s": speech,
         "3 s": speechprobe.read_corpus([u.audio.load(16000)[-48000:] for u in speech], sample_rate=16000),
-        "learners": speechprobe.read_corpus(data / "speechocean762", limit=24),
-        "emotions": speechprobe.read_corpus(data / "EmoDB.csv", limit=40),
+        "learners": speechprobe.read_corpus(data / "speechocean762", limit=12),
+        "emotions": speechprobe.read_corpus(data / "EmoDB.csv", limit=20),
     }
     for model in (WAV2VEC2, "openai/whisper-tiny", "kyutai/mimi"):
         for name, corpus in corpora.items():

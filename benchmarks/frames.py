@@ -28,7 +28,7 @@ from speechprobe.probing.abx import AbxTask, Limits, abx_error, abx_items
 from tests import reference
 
 LAYERS = [f"layer{number}" for number in range(13)]
-UTTERANCES = 80
+UTTERANCES = 40
 
 
 def _frame_times(count):

@@ -44,7 +44,7 @@ def _plain_lens(name, corpus):
 
 
 def lens(data):
-    for name, limit in ((WAV2VEC2, 40), (WHISPER, 12)):
+    for name, limit in ((WAV2VEC2, 20), (WHISPER, 8)):
         corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=limit)
         baseline = measure(partial(_plain_lens, name, corpus))
         ours = with_empty_cache(lambda cache: speechprobe.lens(corpus, name, cache=cache))  # noqa: B023
@@ -105,8 +105,8 @@ def _plain_erasure(corpus):
 
 
 def erase(data):
-    corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=30)
+    corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=20)
     baseline, layers = measure(partial(_plain_erasure, corpus)), [f"layer{depth}" for depth in ERASED]
     ours = with_empty_cache(lambda cache: speechprobe.erase(corpus, WAV2VEC2, "f0", layers=layers, cache=cache))
     rises = f"WER rises by {np.round(baseline.value, 3)} and {ours.value.table['rise'].round(3).to_numpy()}"
-    compare(f"erasing F0 from {' and '.join(layers)}, 30 utterances", baseline, ours, rises)
+    compare(f"erasing F0 from {' and '.join(layers)}, 20 utterances", baseline, ours, rises)

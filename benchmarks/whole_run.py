@@ -54,7 +54,8 @@ def warm(data):
         print(f"importing torch and Wav2Vec2Model: {importing.seconds:.2f} s", flush=True)
         for name, arguments in {
             "the same run again": run,
-            "with one more target": (*run, "--targets", "all,gender"),
+            "with one more target": (*run, "--targets", "all,lufs"),
+            "with one more, of classes": (*run, "--targets", "all,lufs,gender"),
             "redrawing": ("report", f"{scratch}/out", "--cache", f"{scratch}/empty", "--out", f"{scratch}/redrawn"),
             "cache list": ("cache", "list", "--cache", scratch),
             "--help": ("--help",),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from speechprobe.report.depth import DepthAxis
-from speechprobe.report.plots import COLOURS, Line, Maps, Panel, Plot
+from speechprobe.report.plots import COLOURS, Line, Maps, Panel, Plot, level_order
 
 _DASHES = ("dash", "dot", "dashdot", "solid", "longdash")
 
@@ -60,7 +60,7 @@ def depth_layout(axis: DepthAxis) -> dict[str, Any]:
             "categoryarray": axis.names,
         }
     if axis.quantity:
-        return {"title": {"text": axis.title}, "type": "log", "dtick": "D2"}
+        return {"title": {"text": axis.title}, "rangemode": "tozero"}
     ticks = axis.relative_ticks()
     return {"title": {"text": axis.title}, "tickvals": list(ticks), "ticktext": list(ticks.values()), "zeroline": False}
 
@@ -74,7 +74,8 @@ def _panel_chart(figure: str, panel: Panel, plot: Plot) -> Chart:
         return Chart(title, figure, [], {}, panel.why_empty)
     traces = [trace for line in panel.lines for trace in _line_traces(line, plot)]
     ends = list(axis.names or axis.limits)
-    for number, level in enumerate(panel.levels):
+    for level in panel.levels:
+        number = level_order(plot.panels).index(level.label)
         colour = "#666" if level.style is None else COLOURS[level.style % len(COLOURS)]
         line = {"color": colour, "width": 1, "dash": _DASHES[number % len(_DASHES)]}
         mode = "lines" if len(ends) > 1 else "markers"

@@ -17,7 +17,7 @@ class DepthAxis:
 
     Other models have none in common, so their blocks stand at their relative depth from 0 to 1. Their layers before
     and after the blocks have zones of their own, and no line joins one zone with the next. With a
-    ``quantity``, such as a cost, the places are its values instead, on a logarithmic scale.
+    ``quantity``, such as a cost, the places are its values instead.
     """
 
     places: Mapping[str, Mapping[str, float]]
@@ -61,8 +61,7 @@ class DepthAxis:
         if self.names:
             return -0.5, len(self.names) - 0.5
         if self.quantity:
-            values = [place for places in self.places.values() for place in places.values() if place > 0] or [1]
-            return min(values) / 1.2, max(values) * 1.2
+            return 0, 1.05 * max((place for places in self.places.values() for place in places.values()), default=1)
         return (_BEFORE[1] if -1 in self._zones else 0) - 0.05, (_AFTER[1] if 1 in self._zones else 1) + 0.05
 
     @property

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from speechprobe.report.depth import DepthAxis, short_layer
-from speechprobe.report.plots import Line, Map, Maps, Panel, Plot, Width
+from speechprobe.report.plots import Line, Map, Maps, Panel, Plot, Width, level_order
 from speechprobe.report.style import INCHES, label_layers, legend_below, line_style, panels, styled, wrapped
 
 _DASHES = ((0, (4, 1.5)), (0, (1, 1)), (0, (4, 1, 1, 1)), "-", (0, (7, 2)), (0, (2, 2)))
@@ -30,7 +30,7 @@ def _draw_plot(plot: Plot, width: Width) -> Figure:
         height = 1.8 + 0.06 * max(len(panel.lines) for panel in plot.panels)
     figure, grid = panels(count, columns, width, height, 0.15)
     inches, one_measure = INCHES[width] / columns - 0.45, len({panel.measure for panel in plot.panels}) == 1
-    levels = list(dict.fromkeys(level.label for panel in plot.panels for level in panel.levels))
+    levels = level_order(plot.panels)
     handles: dict[str, Any] = {line.label: None for panel in plot.panels for line in panel.lines}
     for number, (axes, panel) in enumerate(zip(grid, plot.panels, strict=True)):
         handles |= (own := _draw_panel(axes, panel, plot, levels, inches))
@@ -113,11 +113,8 @@ def _label_depth(axes: Axes, axis: DepthAxis, inches: float) -> None:
         label_layers(axes, axis.names, inches)
         return
     if axis.quantity:
-        low, high = axis.limits
-        axes.set(xscale="log", xlim=(low, high))
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 10 ** min(inches, 3) else (1,)))
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set_xlim(*axis.limits)
+        axes.xaxis.set_major_locator(MaxNLocator(round(1 + 1.5 * inches)))
         return
     ticks = axis.relative_ticks()
     axes.set_xticks(list(ticks), list(ticks.values()))

@@ -55,6 +55,13 @@ class Panel(NamedTuple):
         return not any(pd.notna(value) for line in self.lines for value in line.values)
 
 
+def level_order(panels: Sequence[Panel]) -> list[str]:
+    """A level's place here picks its dashes, so the usual baselines look the same in every figure."""
+    usual = ["random baseline", "duration baseline", "log-mel baseline", "guessing"]
+    labels = [level.label for panel in panels for level in panel.levels]
+    return list(dict.fromkeys(usual + labels if set(usual) & set(labels) else labels))
+
+
 @dataclass(frozen=True)
 class Plot:
     """Panels of lines by layer. Values under ``floor`` would flatten all the others, so a figure marks them at its edge."""

@@ -85,11 +85,10 @@ def _trade_off(results: ProbingTables, saved: pd.Series, rows: pd.DataFrame) -> 
     share = (
         f" ({saved['gflops'] / whole['gflops']:.0%} of {whole['layer']}'s)" if whole["gflops"] > saved["gflops"] else ""
     )
-    clip = f"a clip of {saved['clip_seconds']:g} s" if pd.notna(saved["clip_seconds"]) else "a sentence"
+    clip = f"A clip of {saved['clip_seconds']:g} s" if pd.notna(saved["clip_seconds"]) else "A sentence"
     sentences.append(
-        f"The saved one has the highest score in {saved['wins']:.0%} of resamples. It needs "
-        f"{saved['parameters'] / 1e6:.3g} million "
-        f"parameters, and for {clip} {saved['gflops']:.3g} GFLOP{share} and {saved['milliseconds']:.0f} ms here."
+        f"The saved one has the highest score in {saved['wins']:.0%} of resamples. It needs {saved['parameters'] / 1e6:.3g} "
+        f"million parameters. {clip} takes {saved['gflops']:.3g} GFLOP{share}, and {saved['milliseconds']:.0f} ms here."
     )
     return ["  " + " ".join(sentences)]
 
@@ -207,11 +206,16 @@ def by_layer(results: ProbingTables) -> Plot:
 
 def _by_cost(results: ProbingTables) -> Plot:
     """The same lines, with each layer at its operations rather than its depth."""
-    single, plot = results.layers[results.layers["kind"] == "layer"].dropna(subset="gflops"), by_layer(results)
-    places = {model: dict(zip(rows["layer"], rows["gflops"], strict=True)) for model, rows in single.groupby("model")}
-    seconds = single["clip_seconds"].dropna().unique()
+    places, panels = {}, []
+    for study, (panel, (_, _, rows)) in enumerate(zip(by_layer(results).panels, _studies(results), strict=True)):
+        costed = rows[rows["kind"] == "layer"].dropna(subset="gflops")
+        # Each study has a clip of its own length, and so its own costs.
+        for model, own in costed.groupby("model"):
+            places[f"{study} {model}"] = dict(zip(own["layer"], own["gflops"], strict=True))
+        lines = [line._replace(model=f"{study} {line.model}") for line in panel.lines]
+        panels.append(panel._replace(lines=[line for line in lines if line.model in places]))
+    seconds = results.layers["clip_seconds"].dropna().unique()
     title = "GFLOP up to the layer" + (f", for a clip of {seconds[0]:g} s" if len(seconds) == 1 else "")
-    panels = [panel._replace(lines=[line for line in panel.lines if line.model in places]) for panel in plot.panels]
     return Plot(panels, DepthAxis(places, quantity=title), ring="saved")
 
 
@@ -225,9 +229,9 @@ def _learning_curve(results: ProbingTables) -> Plot:
         label = f"{results.name_of(rows['model'].iloc[0])} {rows['layer'].iloc[0]}"
         panels.append(
             Panel(
-                f"{results.name_of(target)} in {results.name_of(corpus)}",
+                f"{results.name_of(target)} in {results.name_of(corpus)}, {label}",
                 _measure(rows),
-                [Line.of(label, str(place), 0, points, "score")],
+                [Line.of("held-out score", str(place), 0, points, "score")],
             )
         )
     return Plot(panels, DepthAxis(places, quantity="training utterances"))
