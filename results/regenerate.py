@@ -141,7 +141,7 @@ def mos(data, scratch):
 
 def evaluation(data, scratch):
     """DNSMOS Pro and NISQA download their weights, unless SPEECHPROBE_WEIGHTS names a folder that has them."""
-    kept = ["systems.csv", "run.json", "tables/*.md", "figures/*.png"]
+    kept = ["systems.csv", "run.json", "tables/[dls]*.md", "tables/winners.md", "figures/*.png"]
     codecs = replace(speechprobe.read_corpus(data / "codec_mushra/ratings.csv"), name="codec_mushra")
     metrics = "dnsmos,dnsmos_pro,nisqa,distillmos,audiobox,whisqa,resemblyzer,lufs,sibilance"
     print(speechprobe.evaluate(codecs, metrics, scratch / "codecs", label="mushra", models="wav2vec2", drift="none"))

@@ -1,11 +1,15 @@
 """Fitting erasers: LEACE (Belrose et al., 2023), and random ones of the same rank (Elazar et al., 2021)."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import torch
-from concept_erasure import LeaceFitter
 
 from speechprobe.extract.erasing import Eraser
+
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its use of torch.jit
+    from concept_erasure import LeaceFitter
 
 _BINS = 8
 _ROWS_AT_ONCE = 4096

@@ -16,7 +16,7 @@ _TERMS = {
     "Spearman": "the correlation between the ranks of predicted and true values, from −1 to 1.",
     "loss": "mean squared error, with the target scaled to 0..1 by its training range. Lower is better.",
     "gain over duration": "the score less that of a probe that knows only how long each row lasts.",
-    "[low, high]": "a 95% interval: how far the figure could move with other speakers like these.",
+    "[low, high]": "a 95% interval: how far the figure could move with other speech like this.",
     "fold": "one division of the data into rows to train on and rows to test on.",
     "validation": "rows that are set aside within a fold's training rows to make choices, so that test rows have no say in "
     "them.",

@@ -42,8 +42,11 @@ class LensResults(Report):
         for model, rows in self.table.groupby("model", sort=False):
             last, order = rows.iloc[-1], list(rows["layer"])
             line = f"{self.name_of(model)}: {unit.upper()} at {last['layer']} is {in_percent(last, unit)}%."
-            if len(readable := rows[rows[unit] < 0.5]) and len(rows) > 1:
-                line += f" It is first under 50% at {readable['layer'].iloc[0]}, with {in_percent(readable.iloc[0], unit)}%."
+            if len(readable := rows[:-1][rows[unit][:-1] < 0.5]):
+                first = readable.iloc[0]
+                line += f" It is first under 50% at {first['layer']}, with {in_percent(first, unit)}%."
+            elif len(rows) > 1:
+                line += " No earlier layer is under 50%."
             if (tied := list(rows.loc[rows["tied_with_best"], "layer"])) != [last["layer"]]:
                 line += f" The least error may be at {layer_ranges(tied, order)}."
             lines.append(line)

@@ -37,7 +37,7 @@ from speechprobe.workflows.request import Request, TargetOptions
 from speechprobe.workflows.speech import divided, open_speech
 from speechprobe.workflows.targets import Targets
 
-_FITTED_FRAMES, _PROBED_FRAMES = 30_000, 8_000
+_FITTED_FRAMES, _PROBED_FRAMES = 100_000, 8_000
 _USUAL_LAYERS, _FOLDS = 4, 5
 _WITHOUT_WER = "Give --no-wer to erase and probe without transcribing."
 

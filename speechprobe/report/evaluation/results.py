@@ -150,7 +150,7 @@ class Evaluation(Report):
                     f" The mean of {listed(ahead)} is better, but not on the shared sentences with failures counted."
                 )
             if len(above):
-                line += f" Rated above natural speech: {listed(above)}."
+                line += f" Rated above natural speech on the same sentences: {listed(above)}."
             lines.append(line)
         return lines
 

@@ -39,7 +39,7 @@ def systems(run: Mapping[str, Any], table: pd.DataFrame, best: pd.DataFrame) -> 
     caption = f"Means with 95% intervals from resampling each {run['resampled']}, without failed clips. "
     caption += "Bold: the best on the sentences that all share, with failures counted against a system"
     if run["natural"]:
-        caption += ". †: rated above natural speech"
+        caption += ". †: rated above natural speech, on the sentences that both have"
     return Sheet(
         "systems",
         caption + ".",
@@ -59,7 +59,7 @@ def winners(table: pd.DataFrame) -> list[Sheet]:
                     row.system,
                     row.tied_with.replace(";", "; "),
                     number(row.value, decimals(row.value)),
-                    str(row.failures),
+                    f"{row.failures:.0f}",
                 ),
             )
         ]
