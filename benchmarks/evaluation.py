@@ -51,16 +51,22 @@ def _side_by_side(name, files):
             scores.append(row)
         return scores
 
-    def timed_stage(self, scorer, *arguments, stage=PanelRunner._stage, **recipe):
-        start = time.perf_counter()
-        found = stage(self, scorer, *arguments, **recipe)
-        ours["transcript" if scorer.metric.kind == "transcript" else scorer.metric.name] += time.perf_counter() - start
-        return found
+    def timed(measure_by):
+        def with_timing(runner, scorer):
+            start = time.perf_counter()
+            measure_by(runner, scorer)
+            ours["transcript" if scorer.metric.kind == "transcript" else scorer.metric.name] += (
+                time.perf_counter() - start
+            )
+
+        return with_timing
 
     for metric in NAMES:  # imports and compilation, for both sides
         makers.load(metric)(*soundfile.read(files[0], 24000, dtype="float32"))
     baseline = measure(loop)
-    with patch.object(PanelRunner, "_stage", timed_stage):
+    with patch.multiple(
+        PanelRunner, **{way: timed(getattr(PanelRunner, way)) for way in ("_scores", "_similarity", "_error_rate")}
+    ):
         found = with_empty_cache(lambda cache: speechprobe.evaluate(files, prompt=files[0], drift="none", cache=cache))
     table = found.value.utterances
     error = max(

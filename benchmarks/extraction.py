@@ -50,7 +50,7 @@ def worst_error(found, expected):
 def transformers_loop(data):
     speech = speechprobe.read_corpus(data / "LibriSpeech")
     seconds = speechprobe.read_corpus([u.audio.load(16000)[16000:32000] for u in speech.sample(64)], sample_rate=16000)
-    both = ["exact", "fast"] if has_bfloat16("cpu") else ["exact"]
+    both = ["exact", "fast"] if has_bfloat16() else ["exact"]
     for name, model, corpus, precisions in (
         ("wav2vec2, 20 utterances", WAV2VEC2, speech.sample(20), both),
         ("wav2vec2, 64 clips of 1 s", WAV2VEC2, seconds, ["exact"]),
@@ -143,7 +143,7 @@ def whole_process(data):
         "[reference.means(states(soundfile.read(path, dtype='float32')[0])) for path in sys.argv[2:]]"
     )
     baseline = python("-c", script, WAV2VEC2, *(utterance.audio.source for utterance in corpus))
-    for precision in ["exact", "fast"] if has_bfloat16("cpu") else ["exact"]:
+    for precision in ["exact", "fast"] if has_bfloat16() else ["exact"]:
         with tempfile.TemporaryDirectory() as cache:
             options = "--limit", 140, "--model", WAV2VEC2, "--precision", precision, "--cache", cache
             compare(f"half an hour, {precision}", baseline, command("extract", data / "LibriSpeech", *options))

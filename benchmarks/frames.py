@@ -118,7 +118,7 @@ def abx(data):
 
     random, count = np.random.default_rng(0), 4000
     labels, lengths = random.integers(6, size=count), random.integers(2, 7, count)
-    states = random.normal(size=(6, 768))[labels.repeat(lengths)] + random.normal(0, 25, (lengths.sum(), 768))
+    states = random.normal(size=(6, 768))[labels.repeat(lengths)] + random.normal(0, 7, (lengths.sum(), 768))
     speakers, ends = [f"s{number}" for number in np.arange(count) * 10 // count], lengths.cumsum() / 50
     phones = pd.DataFrame({"id": speakers, "start": ends - lengths / 50, "end": ends, "speaker": speakers})
     items, states = abx_items(phones.assign(label=np.array(list("abcdef"))[labels]), "triphone"), states.astype("f4")

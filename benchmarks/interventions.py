@@ -1,5 +1,6 @@
 """`lens` and `erase` against plain transformers scripts. Both sides load the model."""
 
+import re
 from functools import partial
 
 import jiwer
@@ -8,7 +9,6 @@ import pandas as pd
 import parselmouth
 import torch
 import transformers as hf
-from concept_erasure import LeaceEraser
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -18,7 +18,7 @@ from transformers.modeling_outputs import BaseModelOutput
 import speechprobe
 from benchmarks.extraction import WAV2VEC2
 from benchmarks.harness import compare, measure, with_empty_cache
-from speechprobe.probing.erasure import concept_of
+from speechprobe.probing.erasure import LeaceFitter, concept_of
 
 WHISPER = "openai/whisper-tiny"
 ERASED, RANDOMS = (6, 9), 3
@@ -39,7 +39,9 @@ def _plain_lens(name, corpus):
                 tokens = model.generate(encoder_outputs=heard, language="en", task="transcribe", max_new_tokens=most)
             else:
                 tokens = model.lm_head(states).argmax(2)
-            texts.append(processor.decode(tokens[0], **{"skip_special_tokens": True} if is_whisper else {}).strip())
+            texts.append(
+                re.sub("<[^<>]*>", "", processor.decode(tokens[0], clean_up_tokenization_spaces=False)).strip()
+            )
     return np.reshape(texts, (len(corpus), -1)).T.ravel()
 
 
@@ -48,7 +50,7 @@ def lens(data):
         corpus = speechprobe.read_corpus(data / "LibriSpeech", limit=limit)
         baseline = measure(partial(_plain_lens, name, corpus))
         ours = with_empty_cache(lambda cache: speechprobe.lens(corpus, name, cache=cache))  # noqa: B023
-        same = (ours.value.transcripts["transcript"] == baseline.value).mean()
+        same = (ours.value.transcripts["transcript"].str.strip() == baseline.value).mean()
         compare(f"lens, {name}, {limit} utterances", baseline, ours, f"{same:.0%} of the transcripts are the same")
 
 
@@ -91,7 +93,7 @@ def _plain_erasure(corpus):
     probe(frames[ERASED[0] :], *before)
     for depth in ERASED:
         options = {"shrinkage": False, "constrain_cov_trace": False, "svd_tol": 1e-10}
-        eraser = LeaceEraser.fit(states[depth].double(), torch.from_numpy(concept_of(rows["f0"])), **options)
+        eraser = LeaceFitter.fit(states[depth].double(), torch.from_numpy(concept_of(rows["f0"])), **options).eraser
         axes = [torch.linalg.qr(torch.randn(768, 8)).Q for _ in range(RANDOMS)]
         edits = [lambda x, e=eraser: e(x.double()).float(), *(lambda x, a=a: x - x @ a @ a.T for a in axes)]
         for number, edit in enumerate(edits):

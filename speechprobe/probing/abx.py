@@ -166,9 +166,7 @@ def _cell_errors(distances: np.ndarray, x_edges: np.ndarray, edges: np.ndarray, 
             itself = a_first + x - x_first if is_within else -1
             for first, after in ((a_first, a_after), (b_first, b_after)):
                 for other in range(first, after):
-                    if first == a_first and other < itself:  # as in fastabx, a pair within a group is warped once
-                        between[x, other] = between[x_first + other - a_first, itself]
-                    elif between[x, other] < 0:
+                    if between[x, other] < 0:
                         block = distances[x_edges[x] : x_edges[x + 1], edges[other] : edges[other + 1]]
                         between[x, other] = _warped(block, costs, steps)
             for a in range(a_first, a_after):

@@ -1,7 +1,9 @@
 """MLP probes: as the probing paper trains them, and as speechprobe does by default."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +21,8 @@ from speechprobe.probing.ridge import Ridge, RidgeFit, stacked
 _QUIET_INPUT = 0.3  # slows the wide first layer, so that the output layer can take a higher learning rate
 _MOST_AXES = 128
 _LIGHT_STACK = 4  # probes, on those axes
+_TINY_ROWS = 128
+_tiny_lessons = threading.Lock()  # side by side, their steps would spend more time waiting for the interpreter than working
 _SHARES = torch.linspace(0, 1, 11)
 _ROWS_AS_ONE = 4  # rows of one speaker are alike, so this many are taken as one independent piece of evidence
 
@@ -110,13 +114,20 @@ def _taught(
     """
     by_shape = defaultdict(list)
     for lesson in (lesson for case in cases for lesson in lessons_of(case)):
-        is_light = lesson.projection is not None and len(lesson.encoded.columns) <= _LIGHT_STACK
+        is_light = (lesson.projection is not None or _is_tiny(lesson)) and len(lesson.encoded.columns) <= _LIGHT_STACK
         if is_light or batches_on(str(lesson.case.vectors.device)):
             by_shape[lesson.width, lesson.encoded.wanted.shape[1]].append(lesson)
         else:
             yield from learn([lesson])
     for alike in by_shape.values():
-        yield from in_shrinking_batches(learn, alike, str(alike[0].case.vectors.device))
+        device = str(alike[0].case.vectors.device)
+        with _tiny_lessons if _is_tiny(alike[0]) and not batches_on(device) else nullcontext():
+            fits = in_shrinking_batches(learn, alike, device)
+        yield from fits
+
+
+def _is_tiny(lesson: _Lesson) -> bool:
+    return len(lesson.case.vectors) <= _TINY_ROWS and lesson.width <= _MOST_AXES
 
 
 def _started(

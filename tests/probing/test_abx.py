@@ -82,7 +82,7 @@ def test_abx_is_fastabxs(kind, as_units, tmp_path):
     phones, frames = simulated(as_units, 300)
     items = abx_items(phones, kind)
     torch.save(torch.from_numpy(frames[:, None] if as_units else frames), tmp_path / "all.pt")
-    contexts = items["context"].str.split(expand=True).reindex(columns=[0, 1]).fillna("x")
+    contexts = items["context"].replace("", "x x").str.split(expand=True)
     columns = {"#file": "all", "onset": items["start"], "offset": items["end"], "#phone": items["label"]}
     columns |= {"prev-phone": contexts[0], "next-phone": contexts[1], "speaker": items["speaker"]}
     pd.DataFrame(columns).to_csv(tmp_path / "all.item", sep=" ", index=False, float_format="%.2f")
