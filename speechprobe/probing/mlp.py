@@ -22,9 +22,11 @@ _QUIET_INPUT = 0.3  # slows the wide first layer, so that the output layer can t
 _MOST_AXES = 128
 _LIGHT_STACK = 4  # probes, on those axes
 _TINY_ROWS = 128
-_tiny_lessons = threading.Lock()  # side by side, their steps would spend more time waiting for the interpreter than working
 _SHARES = torch.linspace(0, 1, 11)
 _ROWS_AS_ONE = 4  # rows of one speaker are alike, so this many are taken as one independent piece of evidence
+
+# Tiny lessons take turns. Side by side, their steps would spend more time waiting for the interpreter than working.
+_tiny_lessons = threading.Lock()
 
 
 class Case(NamedTuple):
