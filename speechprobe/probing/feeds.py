@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from speechprobe.probing.fitted import ROWS_AT_ONCE, EncodedTargets
@@ -58,6 +59,12 @@ def batches(holdout: Holdout, training: Training, random: torch.Generator) -> It
             yield batch, mask.float(), step % between_checks == 0
 
 
+def equally_wide(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """With zeros at the end of the last axis. An input that is always zero changes nothing in a network's training."""
+    widest = max(tensor.shape[-1] for tensor in tensors)
+    return [t if t.shape[-1] == widest else functional.pad(t, (0, widest - t.shape[-1])) for t in tensors]
+
+
 class Feed:
     """All the probes get the same rows and inputs."""
 
@@ -83,7 +90,8 @@ class Feed:
 class JointFeed:
     """Several feeds side by side. Each probe gets the batches that its own feed would give, padded with rows of no weight.
 
-    Feeds with the same training rows must have generators in the same state: their batches are drawn only once.
+    Narrower inputs are padded with zeros. Feeds with the same training rows and width must have generators in the same
+    state: their batches are drawn only once.
     """
 
     def __init__(self, feeds: Sequence[Feed]):
@@ -93,13 +101,18 @@ class JointFeed:
         )
         device, all_rows = self._wanted.device, torch.arange(self._wanted.shape[2])
         sources = list(dict.fromkeys(feed.inputs for feed in feeds))
-        self._inputs = torch.stack([inputs(all_rows) for inputs in sources])
-        leaders = {id(feed.holdout.train): feed for feed in feeds}
+        inputs = [source(all_rows) for source in sources]
+        self._inputs = torch.stack(equally_wide(inputs))
+        source_of = [sources.index(feed.inputs) for feed in feeds]
+        keys = [
+            (id(feed.holdout.train), inputs[source].shape[1]) for feed, source in zip(feeds, source_of, strict=True)
+        ]
+        leaders = dict(zip(keys, feeds, strict=True))
         self._leaders = list(leaders.values())
         # For each probe: where its inputs are, and whose batches it follows.
         places = [
-            (sources.index(feed.inputs), list(leaders).index(id(feed.holdout.train)))
-            for feed in feeds
+            (source, list(leaders).index(key))
+            for feed, source, key in zip(feeds, source_of, keys, strict=True)
             for _ in feed.wanted
         ]
         self._source, self._leader = torch.tensor(places).to(device).T
@@ -107,8 +120,9 @@ class JointFeed:
 
     def batches(self, training: Training) -> Iterator[Batch]:
         device = self._wanted.device
-        for drawn in zip(*(batches(feed.holdout, training, feed.random) for feed in self._leaders), strict=True):
-            rows, masks, are_due = zip(*drawn, strict=True)
+        streams = {feed: batches(feed.holdout, training, feed.random) for feed in self._leaders}
+        while True:
+            rows, masks, are_due = zip(*(next(streams[feed]) for feed in self._leaders), strict=True)
             mask = pad_sequence([mask.T for mask in masks], batch_first=True).to(device).mT[self._leader]
             due = torch.tensor(are_due).to(device)[self._leader] if any(are_due) else None
             yield self._of(self._padded(rows)), mask, due
@@ -118,7 +132,10 @@ class JointFeed:
 
     def keep(self, probes: Tensor) -> None:
         self._wanted, self._weights = self._wanted[probes], self._weights[probes]
-        self._source, self._leader = self._source[probes], self._leader[probes]
+        self._source = self._source[probes]
+        # One fold often trains far longer than the rest, whose batches need not be drawn any more.
+        followed, self._leader = self._leader[probes].unique(return_inverse=True)
+        self._leaders, self._validation = [self._leaders[n] for n in followed.tolist()], self._validation[followed]
 
     def _padded(self, rows: Sequence[Tensor]) -> Tensor:
         return pad_sequence(list(rows), batch_first=True, padding_value=-1).to(self._wanted.device)

@@ -67,8 +67,8 @@ def fit_as_in_paper(
 
     def learn(lessons: Sequence[_Lesson]) -> list[tuple[int, FittedProbes]]:
         stopped, fits = train(*_started(lessons, training, seed)), []
-        for lesson, (loss, *parameters) in zip(
-            lessons, _apart(lessons, stopped.loss, *stopped.parameters), strict=True
+        for lesson, (*parameters, loss) in zip(
+            lessons, _apart(lessons, *stopped.parameters, stopped.loss), strict=True
         ):
             score = lesson.encoded.score(*_validated(lesson, parameters))
             fits.append((lesson.case.number, lesson.encoded.fitted(lesson.scaler, parameters, loss, score)))
@@ -118,7 +118,7 @@ def _taught(
     for lesson in (lesson for case in cases for lesson in lessons_of(case)):
         is_light = (lesson.projection is not None or _is_tiny(lesson)) and len(lesson.encoded.columns) <= _LIGHT_STACK
         if is_light or batches_on(str(lesson.case.vectors.device)):
-            by_shape[lesson.width, lesson.encoded.wanted.shape[1]].append(lesson)
+            by_shape[max(lesson.width, _MOST_AXES), lesson.encoded.wanted.shape[1]].append(lesson)
         else:
             yield from learn([lesson])
     for alike in by_shape.values():
@@ -149,10 +149,12 @@ def _started(
     return (stacks[0], feeds[0]) if len(lessons) == 1 else (Stack.joined(stacks), JointFeed(feeds))
 
 
-def _apart(lessons: Sequence[_Lesson], *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+def _apart(lessons: Sequence[_Lesson], first_weights: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """Each lesson's own probes, from tensors that have all the lessons' along their first axis."""
     sizes = [len(lesson.encoded.columns) for lesson in lessons]
-    return zip(*(tensor.split(sizes) for tensor in tensors), strict=True)
+    parts = zip(lessons, first_weights.split(sizes), strict=True)
+    unpadded = (weights[:, :, : lesson.width].contiguous() for lesson, weights in parts)
+    return zip(unpadded, *(tensor.split(sizes) for tensor in others), strict=True)
 
 
 def _validated(lesson: _Lesson, parameters: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from speechprobe.compute import linear
-from speechprobe.probing.feeds import Feed, JointFeed, Rows, Training
+from speechprobe.probing.feeds import Feed, JointFeed, Rows, Training, equally_wide
 from speechprobe.probing.fitted import run_stack
 
 
@@ -36,9 +36,11 @@ class Stack:
 
     @classmethod
     def joined(cls, stacks: Sequence["Stack"]) -> "Stack":
-        """Stacks of one shape that have not trained yet, as one."""
+        """Stacks that have not trained yet, as one. They may differ only in the width of their inputs."""
         whole = stacks[0]
-        whole.parameters = [torch.cat(parts) for parts in zip(*(stack.parameters for stack in stacks), strict=True)]
+        whole.parameters = [
+            torch.cat(equally_wide(parts)) for parts in zip(*(stack.parameters for stack in stacks), strict=True)
+        ]
         whole._moments = [[torch.zeros_like(parameter) for parameter in whole.parameters] for _ in range(2)]
         return whole
 

@@ -56,6 +56,21 @@ def test_layers_and_folds_train_at_once_on_a_gpu_as_they_would_alone(width, opti
         assert_same(together, alone, 5e-3)
 
 
+def test_folds_of_different_sizes_train_at_once_as_they_would_alone(monkeypatch):
+    layers, targets, groups = simulated(80, 200)  # so few rows that each fold has its own number of components
+    options = {"groups": groups, "folds": 3, "controls": False}
+    widths, started = [], mlp._started
+    monkeypatch.setattr(
+        mlp,
+        "_started",
+        lambda of, *rest, **named: widths.append({lesson.width for lesson in of}) or started(of, *rest, **named),
+    )
+    together = speechprobe.probe(layers, targets, **options)
+    assert min(map(len, widths)) > 1
+    monkeypatch.setattr(mlp, "_LIGHT_STACK", 0)
+    assert_same(together, speechprobe.probe(layers, targets, **options), 5e-3)
+
+
 def test_only_a_new_target_is_trained_and_the_others_keep_their_results(tmp_path, monkeypatch):
     layers, targets, groups = simulated(150, 10)
     options = {"groups": groups, "folds": 3, "controls": False, "cache": tmp_path}
