@@ -49,19 +49,21 @@ class ErasureResults(Report):
             f"{number(first['score_guessing'])}:",
         ]
         for row in self.table.to_dict("records"):
-            line = (
-                f"  {row['layer']} (rank {row['rank']}): a fresh probe goes from {number(row['score_before'])} to "
-                f"{number(row['score_after'])}."
-            )
-            later = self.recovery[(self.recovery["erased"] == row["layer"]) & (self.recovery["layer"] != row["layer"])]
-            if len(later):
-                top = later.loc[later["score_after"].idxmax()]
-                line += (
-                    f" Of the later layers, {top['layer']} has most: {number(top['score_after'])}, against "
-                    f"{number(top['score_before'])} without erasure."
-                )
-            lines.append(line + self._harm(row))
+            lines.append(f"  {row['layer']} (rank {row['rank']}): {self._left(row)}{self._harm(row)}")
         return lines
+
+    def _left(self, row: Mapping[str, Any]) -> str:
+        line = f"a fresh probe goes from {number(row['score_before'])} to {number(row['score_after'])}"
+        if row["score_before_low"] <= row["score_guessing"]:
+            return f"{line}, and was not clearly better than guessing to begin with."
+        later = self.recovery[(self.recovery["erased"] == row["layer"]) & (self.recovery["layer"] != row["layer"])]
+        if later.empty:
+            return f"{line}."
+        top = later.loc[later["score_after"].idxmax()]
+        return (
+            f"{line}. Of the later layers, {top['layer']} then scores highest: {number(top['score_after'])}, against "
+            f"{number(top['score_before'])} without erasure."
+        )
 
     def _harm(self, row: Mapping[str, Any]) -> str:
         if not (unit := self._unit):

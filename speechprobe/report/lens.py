@@ -47,8 +47,12 @@ class LensResults(Report):
                 line += f" It is first under 50% at {first['layer']}, with {in_percent(first, unit)}%."
             elif len(rows) > 1:
                 line += " No earlier layer is under 50%."
-            if (tied := list(rows.loc[rows["tied_with_best"], "layer"])) != [last["layer"]]:
-                line += f" The least error may be at {layer_ranges(tied, order)}."
+            best, tied = rows.loc[rows[unit].idxmin(), "layer"], list(rows.loc[rows["tied_with_best"], "layer"])
+            if tied != [last["layer"]]:
+                others = [layer for layer in tied if layer != best]
+                line += f" The error is lowest at {best}" + (
+                    f", tied with {layer_ranges(others, order)}." if others else "."
+                )
             lines.append(line)
         return [*lines, _CAUTION]
 

@@ -126,7 +126,7 @@ class MosResults(Report):
         rows = [
             [
                 *(Cell(self.name_of(row[name])) for name in names),
-                Cell(_SETTINGS[row["finetuned"]]),
+                Cell("" if row["predictor"].startswith(BASELINE) else _SETTINGS[row["finetuned"]]),
                 *(Cell(_with_bounds(row, s)) for s in STATISTICS),
             ]
             for row in self.scores.to_dict("records")

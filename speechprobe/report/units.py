@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from speechprobe.errors import InputError, first_line
+from speechprobe.errors import InputError, first_line, plural
 from speechprobe.probing.names import BASELINE
 from speechprobe.report.base import Picture, Report, charts_named, empty_table
 from speechprobe.report.depth import DepthAxis
@@ -90,11 +90,14 @@ class UnitResults(Report):
             line += "" if best["beats_mfcc"] else " That is not clearly better than MFCC units."
             if best["pnmi_shuffled"] > _MUCH_BIAS:
                 line += (
-                    f" With only {best['frames_per_unit']:.0f} frames a unit, PNMI is much too high: use more speech."
+                    f" With only {best['frames_per_unit']:.0f} frames a unit, chance inflates PNMI: use more speech."
                 )
             if (abx := rows.dropna(subset="abx_across")).size:
                 least = abx.loc[abx["abx_across"].idxmin()]
-                line += f" ABX error across speakers is least at {least['layer']}, {least['abx_across']:.1%}."
+                line += (
+                    f" ABX error across speakers is lowest at {least['layer']}: {least['abx_across']:.1%}, on "
+                    f"{plural(self.run['abx']['items'], self.run['abx']['kind'])}."
+                )
             lines.append(line)
         for model, rows in table[table["kind"] == "codebook"].groupby("model", sort=False):
             top = rows.loc[(rows["pnmi"] - rows["pnmi_shuffled"]).idxmax()]

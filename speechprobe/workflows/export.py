@@ -100,6 +100,7 @@ def export(
     module, settings = building.build(encoder, heads)
     seconds = [*_SECONDS, encoder.window_seconds + 1.37]
     clips = [_speech_like(length, settings["sample_rate"]) for length in seconds]
+    log.info("Running the predictor on %d test clips, to check the export against", len(clips))
     expected, errors = reference(clips), {}
     with folder.publishing() as target:
         for name in formats:

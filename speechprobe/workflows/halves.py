@@ -38,7 +38,7 @@ def halves(job: Job, recordings: Recordings, group: str | None, seed: int, what:
     groups, resampled = grouping.units(fold.test)
     if grouping.test is None:
         is_by_group = grouping.units()[1] == grouping.group_name
-        others = f"of other {grouping.group_name}s" if is_by_group else "others, whose speakers may be the same"
+        others = f"from other {grouping.group_name}s" if is_by_group else "others, whose speakers may be the same"
         description = (
             f"{what} fitted to {len(fold.train)} utterances and tested on {len(fold.test)} {others}; intervals "
             f"resample {resampled}s"

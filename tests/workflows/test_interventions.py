@@ -140,6 +140,8 @@ def test_erasing_phones_hides_them_from_a_fresh_probe_and_is_cached_by_its_edit(
         "layer2",
     ]
     assert repr(results) in output
+    unread = replace(results, table=results.table.assign(score_before_low=0))
+    assert ["to begin with" in repr(one) for one in (results, unread)] == [False, True]
     plain = results.transcripts.query("erasure == 'none'").set_index("id")["transcript"]
     through_lens = speechprobe.lens(corpus, recogniser, layers="layer2", language="en").transcripts.set_index("id")[
         "transcript"

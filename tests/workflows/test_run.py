@@ -1,7 +1,9 @@
 """`run` from end to end."""
 
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -147,6 +149,10 @@ def test_models_are_compared_and_subgroups_scored(manifest, model, checkpoint, c
     assert test.difference == pytest.approx(-results.best_layers["score"].diff()[1], abs=1e-6)
     assert (test.p < 0.05) == (test.low > 0 or test.high < 0)
     assert repr(results) in output
+    several = pd.concat([results.comparisons] * 3).assign(difference=[0.2, 0.1, -0.1], p=[0.01, 0.5, 0.5])
+    assert re.search(
+        r"higher on 2 \(1 clearly\), and .* on 1 \(0 clearly\)", repr(replace(results, comparisons=several))
+    )
     assert results.subgroups.query("layer == 'best'")["n"].sum() == 2 * 48
     page = (tmp_path / "report.html").read_text()
     assert all(title in page for title in ("Model against model", "Subgroups"))

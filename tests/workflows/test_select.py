@@ -1,6 +1,7 @@
 """`select` and `predict`."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -108,6 +109,9 @@ def test_within_saves_the_cheapest_layer_that_validation_puts_near_the_best(mani
     assert best.layers.query("saved").index == [top.name] != expected.index
     assert set(rows["model"]) == {"small-wav2vec2", "small-whisper:unpadded"}
     assert "validation prefers" in repr(cheap)
+    tied = best.layers.eval("kind == 'layer' and layer in ('conv1', 'conv2', 'conv3') and model == 'small-wav2vec2'")
+    layers = best.layers.assign(tied_with_best=tied, saved=best.layers["layer"] == "layer1", preferred=True)
+    assert "tied with conv1..conv3 of small-wav2vec2." in repr(replace(best, layers=layers))
     assert speechprobe.load_predictor(tmp_path / "0.2")(voice(0.7, 240))["height"].item() > 200
 
 

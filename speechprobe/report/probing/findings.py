@@ -121,10 +121,13 @@ def comparison_lines(results: ProbingTables) -> list[str]:
                 f"{results.name_of(rows['target'].item())}: {first} minus {second} is {_difference(rows.iloc[0])}."
             )
             continue
-        clear = rows[rows["p"] < LEVEL]
-        ahead, behind = (clear["difference"] > 0).sum(), (clear["difference"] < 0).sum()
+        ahead, behind = (
+            f"{won.sum()} ({(won & (rows['p'] < LEVEL)).sum()} clearly)"
+            for won in (rows["difference"] > 0, rows["difference"] < 0)
+        )
         lines.append(
-            f"Of {plural(len(rows), 'target')}, {first} is clearly better on {ahead}, and {second} on {behind}."
+            f"Of {plural(len(rows), 'target')}, {first} scores higher on {ahead}, and {second} on {behind}. "
+            "“Clearly” allows for the number of comparisons."
         )
     return lines
 

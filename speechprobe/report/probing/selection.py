@@ -12,7 +12,7 @@ from speechprobe.report.glossary import terms
 from speechprobe.report.page import Section
 from speechprobe.report.plots import Level, Line, Panel, Plot
 from speechprobe.report.probing.data import METRIC_NAMES, ProbingTables
-from speechprobe.report.probing.findings import score_in_words
+from speechprobe.report.probing.findings import layer_ranges, score_in_words
 from speechprobe.report.sheet import Cell, Sheet, bounded, number
 from speechprobe.report.summary import not_clearly_better
 
@@ -51,7 +51,7 @@ def lines(results: ProbingTables) -> list[str]:
         models = "" if single["model"].nunique() > 1 else f", with {results.name_of(saved['model'])}"
         sentences = [
             f"{results.name_of(target)} in {results.name_of(corpus)}{models}: {verdict} {_contender(results, saved, rows)}, "
-            f"{score_in_words(saved, 'score')}.",
+            f"{score_in_words(saved, 'score')}{_ties(results, saved, rows)}.",
             f"With that choice made afresh in each fold, {score_in_words(procedure, 'score')}.",
         ]
         if last["layer"] != saved["layer"]:
@@ -68,6 +68,19 @@ def lines(results: ProbingTables) -> list[str]:
             *_learning(results, corpus, target, saved),
         ]
     return found
+
+
+def _ties(results: ProbingTables, saved: pd.Series, rows: pd.DataFrame) -> str:
+    """The other contenders that may be the best, if the saved one was chosen as the best."""
+    if "tied_with_best" not in rows or not saved.get("preferred", True):
+        return ""
+    tied, parts = rows[rows["tied_with_best"].eq(True) & ~rows["saved"]], []
+    layers = rows[rows["kind"] == "layer"]
+    for model, own in layers.groupby("model", sort=False):
+        if names := layer_ranges(list(tied.loc[tied["model"] == model, "layer"]), list(own["layer"])):
+            parts.append(f"{names} of {results.name_of(model)}" if layers["model"].nunique() > 1 else names)
+    parts += [_contender(results, row, rows) for row in tied[tied["kind"] == WEIGHTED].to_dict("records")]
+    return f", tied with {' and '.join(parts)}" if parts else ""
 
 
 def _trade_off(results: ProbingTables, saved: pd.Series, rows: pd.DataFrame) -> list[str]:
