@@ -44,7 +44,7 @@ def read_delimited(path: Path, keys: Collection[str]) -> list[Row]:
     found = find_header(text, keys)
     if found is None:
         first = text.lstrip().partition("\n")[0][:120]
-        raise InputError(f"{path} needs a header with a {next(iter(keys))!r} column. Its first line is {first!r}.")
+        raise InputError(f"{path} needs a header with the column {next(iter(keys))!r}. Its first line is {first!r}.")
     records = _records(text.split("\n", found[0])[-1], found[1], found[0], path)
     header = [header_name(cell) for cell in next(records)[1]]
     repeated = [name for name, count in Counter(map(str.lower, header)).items() if name and count > 1]

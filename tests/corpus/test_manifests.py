@@ -55,7 +55,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(
     ("text", "message"),
     [
         ("id,path\nx,a.wav\nx,b.wav\ny,c.wav\ny,d.wav\n", "2 duplicate id.*x, y"),
-        ("file,text\na.wav,hi\n", "needs a header with a 'path' column"),
+        ("file,text\na.wav,hi\n", "needs a header with the column 'path'"),
         ("path,text\n", "no utterances"),
         ("path,text\na.wav,hello, world\n", "line 2: 3 cells under a header of 2"),
         ('path,text\na.wav,"open\nb.wav,next\n', "line 2: a quote does not close"),

@@ -125,10 +125,9 @@ def comparison_lines(results: ProbingTables) -> list[str]:
             f"{won.sum()} ({(won & (rows['p'] < LEVEL)).sum()} clearly)"
             for won in (rows["difference"] > 0, rows["difference"] < 0)
         )
-        lines.append(
-            f"Of {plural(len(rows), 'target')}, {first} scores higher on {ahead}, and {second} on {behind}. "
-            "“Clearly” allows for the number of comparisons."
-        )
+        lines.append(f"Of {plural(len(rows), 'target')}, {first} scores higher on {ahead}, and {second} on {behind}.")
+    if results.comparisons["target"].nunique() > 1:
+        lines.append("“Clearly” allows for the number of comparisons, by Holm's method.")
     return lines
 
 
