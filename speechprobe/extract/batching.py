@@ -13,7 +13,7 @@ from speechprobe.compute import free_device_memory
 from speechprobe.engine.stage import out_of_memory
 from speechprobe.errors import Unusable, is_out_of_memory
 from speechprobe.extract.encoder import Encoder
-from speechprobe.extract.pooling import Moments, Pool
+from speechprobe.extract.pooling import WHOLE, Moments, Pool
 from speechprobe.extract.reading import Part, Reading
 
 _MOST_PADDING = 1.5  # a batch's longest window over its shortest, unless the batch is still small
@@ -108,4 +108,4 @@ def _pool_whole_windows(encoder: Encoder, batch: Sequence[Part], deviation: bool
     for name, (lengths, moments) in pooled.items():
         for part, length, row in zip(batch, lengths[:, None], moments.cpu(), strict=True):
             assert isinstance(part.reading, Pool)
-            part.reading.add(part, name, Moments(length, row[:1], row[1:] if deviation else None))
+            part.reading.add(part, name, Moments(WHOLE, length, row[:1], row[1:] if deviation else None))

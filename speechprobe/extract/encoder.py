@@ -164,15 +164,20 @@ class Encoder:
     @cached_property
     def layers(self) -> list[Layer]:
         """Each layer's name, width and frame times, found by running the model."""
-        short = self._shapes(0)
         if self.rate is None:
-            return [Layer(name, shape[1]) for name, shape in short.items()]
-        longer = self._shapes(_MEASURING_STEP) if any(tap.hop is None for tap in self.taps) else short
+            return [Layer(name, shape[1]) for name, shape in self._shapes(0).items()]
+        # Both signals must fit in one window, since frames are lost where two windows meet.
+        window, step = int(self.window_seconds * self.rate), _MEASURING_STEP
+        start = min(0, max(window // 2, self.min_samples) - len(self.sample_signal()))
+        while len(self.sample_signal(start + step)) > window and step % 2 == 0:
+            step //= 2
+        short = self._shapes(start)
+        longer = self._shapes(start + step) if any(tap.hop is None for tap in self.taps) else short
         layers = []
         for tap in self.taps:
             frames, width = short[tap.name]
             more_frames = longer[tap.name][0] - frames
-            hop = tap.hop or (_MEASURING_STEP / more_frames if more_frames else 0)
+            hop = tap.hop or (step / more_frames if more_frames else 0)
             first = tap.first if tap.hop else hop / 2
             layers.append(Layer(tap.name, width, hop / self.rate or None, first / self.rate))
         return layers

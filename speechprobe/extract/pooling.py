@@ -14,16 +14,40 @@ from speechprobe.extract.encoder import Encoder, Signal
 from speechprobe.extract.layers import FINEST_HOP, Layer, frame_ranges, frames_in
 from speechprobe.extract.reading import Part, Reading, check_finite
 
+WHOLE = np.zeros(1, int)  # an utterance without spans is its own only span
 _COARSE_HOP = 0.02
 Span = Sequence[float]  # start and end in seconds
 
 
 class Moments(NamedTuple):
-    """Of the frames that one window gives each span: how many there are, and their (spans, width) means and variances."""
+    """Of the frames that one window gives some spans: how many there are, and their (spans, width) means and variances."""
 
+    spans: np.ndarray
     frames: np.ndarray
     means: Tensor
     variances: Tensor | None
+
+
+class _Totals:
+    """One layer's moments for all the spans, over the windows so far."""
+
+    def __init__(self, spans: int, width: int, deviation: bool):
+        self.frames = np.zeros(spans, int)
+        self.means = np.zeros((spans, width), np.float32)
+        self.variances = np.zeros_like(self.means) if deviation else None
+
+    def add(self, window: Moments) -> None:
+        spans = window.spans
+        self.frames[spans] += window.frames
+        share = (window.frames / self.frames[spans]).astype(np.float32)[:, None]
+        shift = window.means.cpu().numpy() - self.means[spans]
+        self.means[spans] += share * shift
+        if self.variances is not None and window.variances is not None:
+            earlier = self.variances[spans] + share * shift**2
+            self.variances[spans] = (1 - share) * earlier + share * window.variances.cpu().numpy()
+
+    def rows(self) -> np.ndarray:
+        return self.means if self.variances is None else np.hstack([self.means, np.sqrt(self.variances)])
 
 
 class Pool(Reading):
@@ -37,16 +61,19 @@ class Pool(Reading):
     ):
         super().__init__(encoder, signal, layers)
         self.spans, self.deviation = None if spans is None else np.array(spans, float).reshape(-1, 2), deviation
-        self._moments: dict[str, dict[float, Moments]] = defaultdict(dict)
+        self._unsettled: dict[tuple[float, str], Moments] = {}
+        self._totals: dict[str, _Totals] = {}
 
     def receive(self, part: Part, name: str, states: Tensor) -> None:
         states = states.float()
         if self.spans is None:
             mean = states.mean(0, keepdim=True)
             variance = (states - mean).square_().mean(0, keepdim=True) if self.deviation else None
-            self.add(part, name, Moments(np.array([len(states)]), mean, variance))
+            self.add(part, name, Moments(WHOLE, np.array([len(states)]), mean, variance))
             return
         ranges = frame_ranges(self.spans, self.layers[name], part.bounds, len(states))
+        spans = np.flatnonzero(ranges[:, 1] > ranges[:, 0])  # of a long recording's, few lie in any one window
+        ranges = ranges[spans]
         counts = ranges[:, 1] - ranges[:, 0]
         on_device = (torch.from_numpy(a).to(states.device) for a in (frames_in(ranges), counts.cumsum() - counts))
         frames, starts = on_device
@@ -55,13 +82,27 @@ class Pool(Reading):
             owners = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(states.device)
             squares = (states[frames] - means[owners]).square_()
             variances = functional.embedding_bag(torch.arange(len(frames), device=states.device), squares, starts)
-        self.add(part, name, Moments(counts, means, variances))
+        self.add(part, name, Moments(spans, counts, means, variances))
 
     def add(self, part: Part, name: str, moments: Moments) -> None:
-        self._moments[name][part.bounds[0]] = moments
+        self._unsettled[part.bounds[0], name] = moments
+
+    def settle(self) -> None:
+        """Small tensors that outlive their window would pin the memory around them: gigabytes in an hour of speech."""
+        for start, name in sorted(self._unsettled):
+            moments = self._unsettled.pop((start, name))
+            if name not in self._totals:
+                spans = len(WHOLE if self.spans is None else self.spans)
+                self._totals[name] = _Totals(spans, moments.means.shape[1], self.deviation)
+            if moments.frames.any():
+                self._totals[name].add(moments)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: _combined(name, list(self._moments[name].values())) for name in self.layers}
+        self.settle()
+        for name, totals in self._totals.items():
+            if not totals.frames.any():
+                raise Unusable(f"too short: {name} has no frames")
+        return {name: check_finite(name, self._totals[name].rows()) for name in self.layers}
 
 
 def pool(
@@ -110,18 +151,3 @@ def _coarse(states: Tensor, layer: Layer) -> Tensor:
     if not layer.hop or layer.hop >= FINEST_HOP:
         return states
     return functional.avg_pool1d(states.T, min(round(_COARSE_HOP / layer.hop), len(states)), ceil_mode=True).T
-
-
-def _combined(layer: str, windows: Sequence[Moments]) -> np.ndarray:
-    """Join the windows' moments, weighted by their frames."""
-    windows = [window for window in windows if window.frames.any()]
-    if not windows:
-        raise Unusable(f"too short: {layer} has no frames")
-    means = [window.means.cpu().numpy() for window in windows]
-    variances = [window.variances.cpu().numpy() for window in windows if window.variances is not None]
-    if len(windows) > 1:
-        frames = np.stack([window.frames for window in windows])[:, :, None]
-        shares = frames / frames.sum(0)
-        mean = (shares * means).sum(0)
-        means, variances = [mean], [(shares * (variances + (means - mean) ** 2)).sum(0)] if variances else []
-    return check_finite(layer, np.concatenate([*means, *map(np.sqrt, variances)], 1, dtype=np.float32))

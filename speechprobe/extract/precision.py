@@ -32,7 +32,7 @@ def lower(encoder: Encoder) -> None:
                     module.forward = device_kernel(module, torch.float16)
             return
         early = [tap.module for tap in encoder.taps if tap.name in _EARLY_CONVOLUTIONS]
-        kept = set(_products(encoder.blocks[-1:]))
+        kept = set(_products(encoder.blocks[-2:]))
         for module in _products([*early, *encoder.blocks]):
             if module not in kept:
                 lowered = _centred(module) if isinstance(module, nn.Linear) else onednn_kernel(module, torch.bfloat16)

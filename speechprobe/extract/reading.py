@@ -40,6 +40,9 @@ class Reading(ABC):
     def arrays(self) -> dict[str, np.ndarray]:
         """What goes into the cache, once every window has been received."""
 
+    def settle(self) -> None:  # noqa: B027
+        """Called when the windows that were received so far will not come again."""
+
     def parts(self) -> Iterator[Part]:
         windows = chain(self.encoder.checked_windows(self.signal), [None])
         for number, (window, following) in enumerate(pairwise(windows)):
@@ -52,6 +55,7 @@ class Reading(ABC):
         with torch.inference_mode():
             for part in self.parts():
                 self.encoder.run(part.window, self.layers, partial(self.receive, part))
+                self.settle()
             return self.arrays()
 
 
