@@ -168,11 +168,12 @@ class Encoder:
             return [Layer(name, shape[1]) for name, shape in self._shapes(0).items()]
         # Both signals must fit in one window, since frames are lost where two windows meet.
         window, step = int(self.window_seconds * self.rate), _MEASURING_STEP
-        start = min(0, max(window // 2, self.min_samples) - len(self.sample_signal()))
-        while len(self.sample_signal(start + step)) > window and step % 2 == 0:
+        usual = len(self.sample_signal())
+        length = min(usual, max(window // 2, self.min_samples))
+        while length + step > window and step % 2 == 0:
             step //= 2
-        short = self._shapes(start)
-        longer = self._shapes(start + step) if any(tap.hop is None for tap in self.taps) else short
+        short = self._shapes(length - usual)
+        longer = self._shapes(length + step - usual) if any(tap.hop is None for tap in self.taps) else short
         layers = []
         for tap in self.taps:
             frames, width = short[tap.name]
