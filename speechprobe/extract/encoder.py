@@ -161,6 +161,11 @@ class Encoder:
                 self._extras[name] = load()
             return self._extras[name]
 
+    @property
+    def has_short_windows(self) -> bool:
+        """Whether a window is too short for the signals on which frame times are usually measured."""
+        return self.rate is not None and self.window_seconds * self.rate < len(self.sample_signal(_MEASURING_STEP))
+
     @cached_property
     def layers(self) -> list[Layer]:
         """Each layer's name, width and frame times, found by running the model."""

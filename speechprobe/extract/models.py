@@ -123,6 +123,8 @@ def _layers_of(job: Job, checkpoint: Checkpoint) -> list[Layer]:
 
         return shared(checkpoint, job.device).layers
 
+    if checkpoint.built:  # it is in memory, so the cache would spare no loading
+        return load_and_measure()
     found = cached_fact(job, "Layer sizes", digest(checkpoint.identity(), ()), load_and_measure)
     return [Layer(*layer) for layer in found]
 

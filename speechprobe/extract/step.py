@@ -95,6 +95,9 @@ def get_vectors(
         "pooling": reader.statistic,
         "precision": model.lowered or "exact",
     }
+    if model.checkpoint.built and model.checkpoint.built.has_short_windows:
+        # A cache of version 0.1 may hold this encoder's spans at wrong times, under the recipe without them.
+        recipe["frame_times"] = [[layer.hop, layer.first] for layer in model.computed]
     extraction = Extraction(model.checkpoint, model.computed, bool(model.lowered), reader, job.asked_device)
     needs = model_needs(job, model.checkpoint.shareable)
     label = f"Extracting {model.name}"

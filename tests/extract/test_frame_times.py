@@ -9,6 +9,7 @@ import torch
 
 import speechprobe
 from speechprobe.extract.checkpoint import MFCC, find_model
+from speechprobe.extract.layers import Layer
 from speechprobe.extract.loading import load
 from speechprobe.extract.pooling import pool
 from speechprobe.extract.tokenising import Tokenising
@@ -79,3 +80,19 @@ def test_a_codecs_own_codes_are_its_publishers(family, checkpoint, tmp_path):
     found = reader.reading(encoder, samples[0, 0].numpy(), [latent], None).alone()["latent"]
     assert found[:, 1:].T.tolist() == expected.tolist()
     assert expected.max() > 0
+
+
+def test_vectors_that_were_cached_with_other_frame_times_are_not_used(tmp_path):
+    def short_windows():
+        torch.manual_seed(0)
+        module = torch.nn.Sequential(torch.nn.Unflatten(1, (1, -1)), torch.nn.Conv1d(1, 8, 400, stride=320))
+        return speechprobe.TorchEncoder(module, {"filters": "1"}, min_samples=400, window_seconds=1)
+
+    clips = speechprobe.read_corpus([voice(1)], sample_rate=16000)
+    spans = pd.DataFrame({"id": [utterance.id for utterance in clips], "start": 0.8, "end": 0.895})
+    earlier, encoder = short_windows(), short_windows()
+    earlier.layers = [Layer("filters", 8, 0.0202, 0.0101)]  # as version 0.1 measured them, across two windows
+    stale, found = (speechprobe.embed(clips, e, spans=spans, cache=tmp_path)["filters"] for e in (earlier, encoder))
+    expected = encoder.frames(voice(1))["filters"][40:45].mean(0, keepdim=True)
+    assert not np.allclose(stale, expected, atol=1e-5)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
