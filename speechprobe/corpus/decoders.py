@@ -112,15 +112,18 @@ def _decode(stream: IO[bytes], target: IO[bytes], longest: float | None) -> None
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     try:
-        with av.open(stream, "r", metadata_errors="ignore", options={"format_whitelist": _FFMPEG_CONTAINERS}) as media:
+        with av.open(stream, "r", options={"format_whitelist": _FFMPEG_CONTAINERS}) as media:
             if not media.streams.audio:
                 raise Unusable("empty: the file has no audio track")
             track = media.streams.audio[0]
+            if track.codec_context is None:
+                raise Unusable("the audio's codec is not supported: convert it to PCM WAV or FLAC")
             stated = float(track.duration * track.time_base) if track.duration and track.time_base else 0
             if not stated and len(media.streams) == 1:
                 stated = (media.duration or 0) / av.time_base
             # Where no length is stated, FFmpeg guesses one from the size and the first bit rate, and may be far off.
-            is_guess = bool(track.bit_rate) and stated * (track.bit_rate or 0) / 8 < 1.02 * size
+            bit_rate = track.codec_context.bit_rate or 0
+            is_guess = bit_rate > 0 and stated * bit_rate / 8 < 1.02 * size
             if longest and stated > longest * (4 if is_guess and media.format.name in ("mp3", "aac") else 1):
                 raise Unusable(TOO_LONG)
             seconds = _write_frames(_frames(media, track), target, longest)

@@ -88,6 +88,13 @@ def test_unusable_audio_gives_its_reason(tmp_path, name, spoil, reason):
         Audio(tmp_path / name).inspect()
 
 
+def test_an_unknown_codec_is_given_as_the_reason(tmp_path):
+    true = write_audio(tmp_path / "a.wav", voice(1), subtype="PCM_16").read_bytes()
+    (tmp_path / "a.wav").write_bytes(true[:20] + b"\x28\0" + true[22:])  # the format tag of LRC
+    with pytest.raises(Unusable, match="codec is not supported"):
+        Audio(tmp_path / "a.wav").inspect()
+
+
 def test_a_segment_past_the_end_is_refused(tmp_path):
     with pytest.raises(Unusable, match="past the file's end"):
         Audio(write_audio(tmp_path / "a.wav", voice(1)), 0.5, 3).inspect()
@@ -109,7 +116,7 @@ def as_mp3(samples):
 
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.mp4", "aac"), ("a.webm", "libopus")])
 def test_other_containers_are_found_and_read_whole(tmp_path, name, codec):
-    encode(tmp_path / name, voice(3, 200, 48000), codec, movflags="faststart")
+    encode(tmp_path / name, voice(3, 200, 48000), codec, **({"movflags": "faststart"} if codec == "aac" else {}))
     (row,) = speechprobe.compute_features(tmp_path, "total_duration,mean_pitch").itertuples()
     assert (row.total_duration, row.mean_pitch) == (pytest.approx(3, abs=0.05), pytest.approx(200, abs=10))
     whole = (tmp_path / name).read_bytes()
@@ -128,6 +135,15 @@ def test_an_mp3_is_read_to_its_end(tmp_path, form):
     contents = {"joined": b"".join(parts), "joined with tags": tag + tag.join(parts)}
     (tmp_path / "a.mp3").write_bytes(contents.get(form) or whole[whole.index(whole[:2], 100) :])
     assert Audio(tmp_path / "a.mp3").inspect()["seconds"] == pytest.approx(6, abs=0.15)
+
+
+def test_a_tag_that_is_not_utf8_does_not_matter(tmp_path):
+    plain = as_mp3(voice(2, rate=22050))
+    title = b"\3" + "Müller".encode("cp1252")  # the first byte claims UTF-8
+    frame = b"TIT2" + len(title).to_bytes(4) + bytes(2) + title
+    (tmp_path / "plain.mp3").write_bytes(plain)
+    (tmp_path / "tagged.mp3").write_bytes(b"ID3\4\0\0" + len(frame).to_bytes(4) + frame + plain)
+    assert np.array_equal(Audio(tmp_path / "tagged.mp3").load(16000), Audio(tmp_path / "plain.mp3").load(16000))
 
 
 @pytest.mark.parametrize("size", [0, 2_000_000_000, 0x7FFFFFFF, 0xFFFFFFFF])
