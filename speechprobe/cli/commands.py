@@ -32,7 +32,7 @@ def _print_done(message: str, skipped: Any) -> None:
 
 
 def _print_table(table: pd.DataFrame) -> None:
-    cells = [list(table.columns), *table.fillna("").astype(str).to_numpy().tolist()]
+    cells = [list(table.columns), *table.astype(str).fillna("").to_numpy().tolist()]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -38,7 +38,7 @@ def write_csv(table: pd.DataFrame, path: Path, digits: int | None = None) -> Non
 def read_csv(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
     """Read what `write_csv` wrote. In ``text_columns``, ``NA`` and ``0001`` stay as they are."""
     types = dict.fromkeys(text_columns, str)
-    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
     for column in table.columns.intersection(list(types)):
-        table[column] = table[column].map(unguard)
+        table[column] = table[column].map(unguard).astype(str)  # text even if every cell is empty
     return table.rename(columns=unguard)
