@@ -101,9 +101,8 @@ class Sheet:
 
     def markdown(self) -> str:
         def line(cells: Iterable[Cell]) -> str:
-            return (
-                "| " + " | ".join(f"**{as_markdown(c.text)}**" if c.bold else as_markdown(c.text) for c in cells) + " |"
-            )
+            texts = (f"**{as_markdown(c.text)}**" if c.bold and c.text else as_markdown(c.text) for c in cells)
+            return "| " + " | ".join(texts) + " |"
 
         rule = "|" + "---|" * self.labels + "--:|" * (len(self.header) - self.labels)
         return (
