@@ -28,9 +28,9 @@ class KeepingProbes(ProbeSettings):
 
     kept: list = field(default_factory=list)
 
-    def fit_all(self, *arguments):
-        fits = list(super().fit_all(*arguments))
-        self.kept.append([fitted for _, fitted in fits])
+    def fit_all(self, folds, *arguments):
+        fits = list(super().fit_all(folds, *arguments))
+        self.kept.extend([fitted for fold, fitted in fits if fold == number] for number in range(len(folds)))
         return iter(fits)
 
 
