@@ -19,6 +19,7 @@ BENCHMARKS = {
     "families": "extraction.families",
     "half-hour": "extraction.whole_process",
     "fast": "extraction.fast_errors",
+    "float16": "extraction.float16_errors",
     "gpu": "gpu.everything",
     "long-file": "extraction.long_file",
     "acoustic": "targets.acoustic",

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pytest
 import soundfile
 import torch
 import transformers as hf
@@ -17,9 +18,10 @@ import speechprobe
 from benchmarks.harness import command, compare, measure, python, with_empty_cache
 from speechprobe.compute import has_bfloat16
 from speechprobe.extract.checkpoint import find_model
-from tests import builders, reference
+from tests import builders, pretend_gpu, reference
 
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
+PUBLISHED = (WAV2VEC2, "openai/whisper-tiny", "kyutai/mimi")
 hf.logging.set_verbosity_error()
 hf.logging.disable_progress_bar()
 
@@ -158,11 +160,28 @@ def fast_errors(data):
         "learners": speechprobe.read_corpus(data / "speechocean762", limit=12),
         "emotions": speechprobe.read_corpus(data / "EmoDB.csv", limit=20),
     }
-    for model in (WAV2VEC2, "openai/whisper-tiny", "kyutai/mimi"):
+    for model in PUBLISHED:
         for name, corpus in corpora.items():
             exact, fast = (ours(corpus, model, precision) for precision in ("exact", "fast"))
-            rows = pd.DataFrame({layer: list(vectors) for layer, vectors in exact.value.items()}).to_dict("records")
-            compare(f"{model}, {name}: exact, fast", exact, fast, worst_error(fast.value, rows))
+            compare(f"{model}, {name}: exact, fast", exact, fast, _error_of_fast(fast, exact))
+
+
+def float16_errors(data):
+    """The rounding of `fast` on CUDA, emulated on the CPU. Short clips have the fewest frames to average it away."""
+    speech = [u.audio.load(16000) for u in speechprobe.read_corpus(data / "LibriSpeech", limit=12, seed=1)]
+    for model in PUBLISHED:
+        for seconds in (0.5, 3):
+            clips = [samples[16000 : 16000 + round(16000 * seconds)] for samples in speech]
+            corpus = speechprobe.read_corpus(clips, sample_rate=16000)
+            exact = ours(corpus, model)
+            with pytest.MonkeyPatch.context() as monkeypatch, pretend_gpu.install(monkeypatch):
+                fast = ours(corpus, model, "fast")
+            print(f"{model}, {seconds} s: {_error_of_fast(fast, exact)}", flush=True)
+
+
+def _error_of_fast(fast, exact):
+    rows = pd.DataFrame({layer: list(vectors) for layer, vectors in exact.value.items()}).to_dict("records")
+    return worst_error(fast.value, rows)
 
 
 def long_file(data):

@@ -57,7 +57,7 @@ def frozen(data):
         return best
 
     baseline = measure(plain)
-    options = {"protocol": "paper", "seeds": 1, "epochs": EPOCHS}
+    options = {"protocol": "paper", "seeds": 1, "epochs": EPOCHS, "group": "none"}
     ours = with_empty_cache(lambda cache: speechprobe.train_mos(frame, WAV2VEC2, cache=cache, **options))
     srcc = f"validation SRCC {baseline.value:.3f} -> {ours.value.choices['validation_srcc'].item():.3f}"
     compare(f"frozen MOS, 30 clips, {EPOCHS} epochs", baseline, ours, srcc)
