@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from speechprobe.report.depth import DepthAxis
@@ -23,8 +24,8 @@ class Chart(NamedTuple):
 
 
 def plain(values: Iterable[Any]) -> list[Any]:
-    """For JSON, which has no NaN."""
-    values = values.tolist() if hasattr(values, "tolist") else values
+    """For JSON, which has no NaN and none of NumPy's numbers."""
+    values = (value.item() if isinstance(value, np.generic) else value for value in values)
     return [(float(f"{v:.6g}") if math.isfinite(v) else None) if isinstance(v, float) else v for v in values]
 
 

@@ -128,7 +128,9 @@ class ErasureResults(Report):
             ]
             plain = [Level("nothing erased", self.table[f"{unit}_before"].iloc[0])]
             axis = replace(self.depth_axis(self.table), noun="erased layer")
-            pictures["erasure"] = Plot([Panel(title, f"{unit.upper()} (1 is 100%)", lines, plain, (0,))], axis)
+            # The reader compares the intervals, so the axis holds them whole.
+            including = (0, *(bound for line in lines for bound in line.high))
+            pictures["erasure"] = Plot([Panel(title, f"{unit.upper()} (1 is 100%)", lines, plain, including)], axis)
         return pictures
 
     def sections(self, pictures: Mapping[str, Picture]) -> list[Section]:

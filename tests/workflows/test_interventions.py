@@ -19,6 +19,7 @@ from speechprobe.extract.editing import Replay
 from speechprobe.extract.loading import load
 from speechprobe.probing.erasure import concept_of, fit_eraser, random_eraser
 from speechprobe.quality.error_rates import normalised
+from speechprobe.report.drawing import draw
 from tests.builders import ctc_model, phone_corpus, voice
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -142,13 +143,19 @@ def test_erasing_phones_hides_them_from_a_fresh_probe_and_is_cached_by_its_edit(
     assert repr(results) in output
     unread = replace(results, table=results.table.assign(score_before_low=0))
     assert ["to begin with" in repr(one) for one in (results, unread)] == [False, True]
+    uncertain = replace(results, table=results.table.assign(wer_after_high=50.0))
+    assert draw(uncertain.pictures()["erasure"]).axes[0].get_ylim()[1] >= 50
     plain = results.transcripts.query("erasure == 'none'").set_index("id")["transcript"]
     through_lens = speechprobe.lens(corpus, recogniser, layers="layer2", language="en").transcripts.set_index("id")[
         "transcript"
     ]
     assert plain.tolist() == through_lens[plain.index].tolist()
     assert cli("erase", *arguments, "--label", "intensity", "--out", tmp_path / "b")[0] == 0
-    other = speechprobe.load_results(tmp_path / "b").transcripts
+    again = speechprobe.make_report(
+        tmp_path / "b", tmp_path / "again"
+    )  # guessing has an R² of 0, which is saved as "0"
+    assert again.table["score_guessing"].tolist() == [0, 0]
+    other = again.transcripts
     assert (
         other.query("erasure == 'target'")["transcript"].tolist()
         != results.transcripts.query("erasure == 'target'")["transcript"].tolist()
