@@ -92,6 +92,6 @@ def offsets_in(written: str | Sequence[float] | None) -> list[float]:
     (step,) = given_step or [_OFFSET_STEP * max(1, math.ceil((last - first) / _OFFSET_STEP / (_USUAL_OFFSETS - 1)))]
     if step < 1 or not step <= last - first < step * _MOST_OFFSETS:
         raise InputError(
-            f"{advice} That must give from 2 to {_MOST_OFFSETS} offsets, which are {_OFFSET_STEP} ms apart by default."
+            f"{advice} That must give from 2 to {_MOST_OFFSETS} offsets. The default step is {_OFFSET_STEP} ms or more."
         )
     return [offset / 1000 for offset in range(first, last + 1, step)]

@@ -13,7 +13,7 @@ from speechprobe.quality.mos.scale import OPINION, Scale
 from speechprobe.quality.mos.training import SCHEDULES, Schedule
 
 LAYER_RULES = ("all", "best", "mix", "average", "last", "paper")
-ENOUGH_FOR_ATTENTION = 2000  # training clips. The head has 15 million weights, and its paper trained it on 4,974
+ENOUGH_FOR_ATTENTION = 2000  # training clips. The head has 15.7 million weights, and its paper trained it on 4,974
 
 
 @dataclass(frozen=True)
