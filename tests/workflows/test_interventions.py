@@ -151,9 +151,8 @@ def test_erasing_phones_hides_them_from_a_fresh_probe_and_is_cached_by_its_edit(
     ]
     assert plain.tolist() == through_lens[plain.index].tolist()
     assert cli("erase", *arguments, "--label", "intensity", "--out", tmp_path / "b")[0] == 0
-    again = speechprobe.make_report(
-        tmp_path / "b", tmp_path / "again"
-    )  # guessing has an R² of 0, which is saved as "0"
+    # Guessing has an R² of 0, which is read back as an integer.
+    again = speechprobe.make_report(tmp_path / "b", tmp_path / "again")
     assert again.table["score_guessing"].tolist() == [0, 0]
     other = again.transcripts
     assert (
